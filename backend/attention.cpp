@@ -1,0 +1,53 @@
+#include "backend/attention.h"
+
+#include "backend/device.h"
+#include "metadata/error.h"
+#include "reference/attention.h"
+
+namespace lockstep {
+
+int64_t workspace_bytes(const AttentionArgs& /*args*/) { return kWorkspaceHeaderBytes; }
+int64_t min_workspace_bytes() { return kWorkspaceHeaderBytes; }
+int64_t max_workspace_bytes() { return kWorkspaceHeaderBytes; }
+void check_workspace(const Tensor& /*workspace*/) {}
+
+void attend(const AttentionArgs& args, const AttentionResult& result, const Tensor& /*workspace*/,
+            gpu::Stream /*stream*/) {
+  const AttentionProblem problem = describe(args, result);
+  if (args.q.device == Device::cuda) throw DeviceError("this build has no attention kernel");
+  check_values(problem);
+  reference::attend_vector(problem);
+}
+
+AttentionResult allocate_result(const AttentionArgs& args) {
+  describe(args);
+  const ResultLayout layout = result_layout(args);
+  return {zeros_on(args.q.device, layout.out_type, layout.out_shape),
+          zeros_on(args.q.device, DType::f32, layout.lse_shape)};
+}
+
+AttentionArgs upload(const AttentionArgs& host) {
+  const bool value_is_view = describe(host).latent && !host.qv;
+  AttentionArgs device = host;
+  if (value_is_view) device.v_cache = {};
+  for (const auto& [name, member] : kAttentionTensors) device.*member = gpu::upload(device.*member);
+  if (value_is_view) device.v_cache = device.k_cache.slice(-1, 0, host.v_cache.shape[-1]);
+  return device;
+}
+
+AttentionResult attend_on(Device device, const AttentionArgs& host) {
+  if (device == Device::cpu) {
+    AttentionResult result = allocate_result(host);
+    attend(host, result);
+    return result;
+  }
+  check_values(describe(host));
+  const AttentionArgs args = upload(host);
+  const AttentionResult result = allocate_result(args);
+  const Tensor workspace = gpu::zeros(DType::u8, {workspace_bytes(args)});
+  attend(args, result, workspace);
+  check_workspace(workspace);
+  return {gpu::download(result.out), gpu::download(result.lse)};
+}
+
+}  // namespace lockstep

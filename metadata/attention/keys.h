@@ -1,0 +1,197 @@
+// Which keys a query sees and where they are stored. The reference and the kernels share these rules.
+//
+// A position counts tokens from the start of the history. No rule reads out of bounds, whatever the index
+// tensors hold: a sequence with a fault has no keys, and a key in a bad page has no place.
+#pragma once
+
+#include "metadata/attention/problem.h"
+
+namespace lockstep {
+
+/// What can be wrong with the contents of the index tensors.
+enum class Fault : uint8_t {
+  none,
+  query_range,
+  table_row,
+  key_range,
+  leftpad,
+  offset,
+  mask_range,
+  tail_len,
+  page
+};
+
+struct Range {
+  int begin = 0, end = 0;
+
+  [[nodiscard]] LOCKSTEP_HD bool empty() const { return end <= begin; }
+  [[nodiscard]] LOCKSTEP_HD int size() const { return greater(end - begin, 0); }
+  [[nodiscard]] LOCKSTEP_HD bool contains(int i) const { return begin <= i && i < end; }
+  [[nodiscard]] LOCKSTEP_HD Range meet(Range other) const {
+    return {greater(begin, other.begin), lesser(end, other.end)};
+  }
+};
+
+struct Sequence {
+  int index = 0;
+  int first_token = 0;  ///< Among all the call's queries.
+  int queries = 0;
+  int first_position = 0;  ///< Of the first query, before any tail or mask moves it.
+  Range listed;            ///< The positions of the listed keys.
+  int table_row = 0;
+  Fault fault = Fault::none;
+  int64_t first_column = 0;  ///< Of the first listed key.
+  int64_t mask_begin = 0;
+
+  /// The row of query `i` in q, out and lse.
+  [[nodiscard]] LOCKSTEP_HD int row(const AttentionProblem& p, int i) const {
+    return p.cu_seqlens_q ? first_token + i : i;
+  }
+};
+
+LOCKSTEP_HD Sequence sequence_of(const AttentionProblem& p, int b) {
+  // Everything is read before anything is tested, so that a GPU waits for memory once.
+  const int64_t q_begin = p.cu_seqlens_q ? p.cu_seqlens_q[b] : int64_t{b} * p.queries;
+  const int64_t q_end = p.cu_seqlens_q ? p.cu_seqlens_q[b + 1] : q_begin + p.queries;
+  const int64_t start = p.key_starts ? p.key_starts[b] : 0;
+  const int64_t stop = p.key_starts ? p.key_starts[b + 1] : p.columns;
+  const int64_t given_length = p.cache_seqlens ? p.cache_seqlens[b] : 0;
+  const int64_t pad = p.cache_leftpad ? p.cache_leftpad[b] : 0;
+  const int64_t row = p.cache_batch_idx ? p.cache_batch_idx[b] : b;
+  const int64_t key_offset = p.key_offsets ? p.key_offsets[b] : 0;
+  const int64_t query_offset = p.query_offsets ? p.query_offsets[b] : 0;
+  const int64_t mask_begin = p.mask_indptr ? p.mask_indptr[b] : 0;
+
+  Sequence s;
+  s.index = b;
+  const auto with = [&s](Fault fault) {
+    s.fault = fault;
+    return s;
+  };
+  if (q_begin < 0 || q_end < q_begin || q_end > p.tokens) return with(Fault::query_range);
+  s.first_token = static_cast<int>(q_begin);
+  s.queries = static_cast<int>(q_end - q_begin);
+  if (row < 0 || row >= p.table_rows) return with(Fault::table_row);
+  if (start < 0 || stop < start || stop > p.columns) return with(Fault::key_range);
+  const int64_t length = p.cache_seqlens ? given_length : stop - start;
+  if (length < 0 || length > stop - start || length > kMaxPosition) return with(Fault::key_range);
+  if (pad < 0 || pad > length) return with(Fault::leftpad);
+  if (key_offset < 0 || key_offset > kMaxPosition - (length - pad) || query_offset < 0 ||
+      query_offset > kMaxPosition - s.queries) {
+    return with(Fault::offset);
+  }
+  const int end = static_cast<int>(key_offset + length - pad);
+  if (p.mask_indptr && (mask_begin < 0 || mask_begin > p.mask_size - int64_t{s.queries} * end)) {
+    return with(Fault::mask_range);
+  }
+  s.listed = {static_cast<int>(key_offset), end};
+  s.first_position = p.query_offsets ? static_cast<int>(query_offset) : end - s.queries;
+  s.table_row = static_cast<int>(row);
+  s.first_column = start + pad;
+  s.mask_begin = mask_begin;
+  return s;
+}
+
+/// The positions that windows and chunks leave to some query whose position is in [lowest, highest].
+LOCKSTEP_HD Range reach(const AttentionProblem& p, int lowest, int highest) {
+  Range r{p.left >= 0 ? lowest - p.left : 0, p.right >= 0 ? highest + p.right + 1 : 2 * kMaxPosition};
+  if (p.chunk > 0) {
+    r = r.meet({greater(lowest, 0) / p.chunk * p.chunk, highest < 0 ? 0 : (highest / p.chunk + 1) * p.chunk});
+  }
+  return r;
+}
+
+/// The positions that hold a key, for a query with `tail` slots of its own.
+LOCKSTEP_HD Range stored(const AttentionProblem& p, const Sequence& s, int tail) {
+  if (s.fault != Fault::none) return {};
+  return {p.key_part == KeyPart::tail ? s.listed.end : s.listed.begin,
+          s.listed.end + (p.key_part == KeyPart::listed ? 0 : tail)};
+}
+
+struct Query {
+  int position = 0;
+  Range visible;                  ///< The query sees these positions, less those that `mask` hides.
+  const uint8_t* mask = nullptr;  ///< Indexed by position.
+  Fault fault = Fault::none;
+
+  [[nodiscard]] LOCKSTEP_HD bool sees(int key) const {
+    return visible.contains(key) && (mask == nullptr || mask[key] != 0);
+  }
+};
+
+/// Under a custom mask, a new token that the query does not see takes up no position in its history.
+LOCKSTEP_HD Query masked_query(const AttentionProblem& p, const Sequence& s, int i) {
+  Query q{s.first_position + i, s.listed, p.mask + s.mask_begin + int64_t{i} * s.listed.end};
+  if (p.left < 0 && p.right < 0 && p.chunk == 0 && p.temperature_len == 0) return q;
+  const int own = q.position;
+  const int first_new = greater(s.first_position, 0);
+  for (int key = first_new; key < own; ++key) q.position -= q.mask[key] == 0 ? 1 : 0;
+  Range r = reach(p, q.position, q.position);
+  int column = lesser(r.begin, first_new);
+  for (int position = column; position < r.begin && column < own; ++column) {
+    position += q.mask[column] != 0 ? 1 : 0;
+  }
+  q.visible = q.visible.meet({column, r.end + (own - q.position)});
+  return q;
+}
+
+LOCKSTEP_HD Query query_of(const AttentionProblem& p, const Sequence& s, int i) {
+  if (s.fault != Fault::none) return {};
+  if (p.mask_indptr) return masked_query(p, s, i);
+  const int64_t tail = p.tail_lens ? p.tail_lens[s.first_token + i] : 0;
+  if (p.tail_lens && (tail < 1 || tail > p.max_tail)) return {0, {}, nullptr, Fault::tail_len};
+  const int position = p.tail_lens ? s.listed.end + static_cast<int>(tail) - 1 : s.first_position + i;
+  return {position, reach(p, position, position).meet(stored(p, s, static_cast<int>(tail)))};
+}
+
+/// A range that holds every key that one of `queries` sees. Without tails or a mask it holds no other.
+LOCKSTEP_HD Range span_of(const AttentionProblem& p, const Sequence& s, Range queries) {
+  if (queries.empty()) return {};
+  const Range held = stored(p, s, p.max_tail);
+  if (p.tail_lens) return reach(p, s.listed.end, s.listed.end + p.max_tail - 1).meet(held);
+  const int last = s.first_position + queries.end - 1;
+  if (!p.mask_indptr) return reach(p, s.first_position + queries.begin, last).meet(held);
+  return held.meet({reach(p, s.first_position, last).begin, held.end});
+}
+
+/// Where a key is stored: the `outer` and `row` of the caches.
+struct Place {
+  int page = -1, offset = 0;
+
+  [[nodiscard]] LOCKSTEP_HD bool valid() const { return page >= 0; }
+};
+
+LOCKSTEP_HD Place place_of_slot(const AttentionProblem& p, int64_t slot) {
+  if (slot < 0 || slot >= int64_t{p.pages} * p.page_size) return {};
+  const auto index = static_cast<uint32_t>(slot);
+  const auto size = static_cast<uint32_t>(p.page_size);
+  return {static_cast<int>(index / size), static_cast<int>(index % size)};
+}
+
+/// A key's place in two steps, so that a kernel can read the table well before it needs the answer.
+struct KeyLookup {
+  int64_t entry = -1;  ///< A page, or a slot if `offset` is negative.
+  int offset = 0;
+
+  [[nodiscard]] LOCKSTEP_HD Place place(const AttentionProblem& p) const {
+    if (offset < 0) return place_of_slot(p, entry);
+    return entry >= 0 && entry < p.pages ? Place{static_cast<int>(entry), offset} : Place{};
+  }
+};
+
+/// Looks up position `key` of query `i`'s history, which must be among its stored positions.
+LOCKSTEP_HD KeyLookup look_up(const AttentionProblem& p, const Sequence& s, int i, int key) {
+  if (key >= s.listed.end) return {p.tail_slots.at(s.first_token + i, key - s.listed.end), -1};
+  const int64_t column = s.first_column + (key - s.listed.begin);
+  if (p.form == KeyForm::csr) return {p.table[column], -1};
+  const auto index = static_cast<uint32_t>(column);
+  if (p.form != KeyForm::paged) return {p.form == KeyForm::dense ? s.table_row : 0, static_cast<int>(index)};
+  const auto size = static_cast<uint32_t>(p.page_size);
+  return {p.table.at(s.table_row, index / size), static_cast<int>(index % size)};
+}
+
+LOCKSTEP_HD Place place_of(const AttentionProblem& p, const Sequence& s, int i, int key) {
+  return look_up(p, s, i, key).place(p);
+}
+
+}  // namespace lockstep
