@@ -1,0 +1,47 @@
+#include "tests/support/properties.h"
+
+#include "property_tests/harness/runner.h"
+#include "tests/support/test.h"
+
+namespace lockstep::test {
+namespace {
+
+void check_property(const props::Property& property, Device device) {
+  const int64_t cases = ceil_div<int64_t>(props::kDefaultCases, property.cost);
+  const props::Outcome outcome = props::run_property(property, {.device = device, .end = cases});
+  if (outcome.failure) {
+    FAIL(fmt::format("{}\nRepeat it with: lockstep check {} --device {}", outcome.failure->message,
+                     property.name, name_of(device)));
+  }
+  CHECK(outcome.passed == cases);
+}
+
+class PropertyTest : public Catch::ITestInvoker {
+ public:
+  PropertyTest(const props::Property& property, Device device) : property_(property), device_(device) {}
+  void invoke() const override { check_property(property_, device_); }
+
+ private:
+  const props::Property& property_;
+  Device device_;
+};
+
+}  // namespace
+
+void register_properties() {
+  for (const props::Property& property : Registered<props::Property>::all()) {
+    for (const Device device : {Device::cpu, Device::cuda}) {
+      if (property.needs_gpu && device == Device::cpu) continue;
+      const std::string name = fmt::format("property {} ({})", property.name, name_of(device));
+      const char* tags = device == Device::cpu ? "[property]" : "[property][gpu]";
+#if __has_include(<catch2/catch_test_macros.hpp>)
+      auto test = Catch::Detail::make_unique<PropertyTest>(property, device);
+#else
+      auto* test = new PropertyTest(property, device);  // NOLINT: Catch2 2 takes ownership of a raw pointer.
+#endif
+      const Catch::AutoReg added(std::move(test), CATCH_INTERNAL_LINEINFO, Catch::StringRef(), {name, tags});
+    }
+  }
+}
+
+}  // namespace lockstep::test
