@@ -107,6 +107,7 @@ void store_row(const AttentionProblem& p, const Sequence& s, int i, int head, st
                float lse) {
   char* out = p.out.at(s.index, s.row(p, i), head);
   for (int d = 0; d < p.v.width; ++d) store_float(p.compute_type, out, d, output[d]);
+  if (std::isnan(lse)) lse = float_of(kNanBits);
   if (p.lse.data != nullptr) store_float(DType::f32, p.lse.at(s.index, s.row(p, i), head), 0, lse);
 }
 

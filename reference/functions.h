@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "reference/formats.h"
-#include "reference/hopper/model.h"
+#include "reference/hopper/ex2.h"
 
 namespace lockstep {
 

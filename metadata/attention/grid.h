@@ -29,6 +29,9 @@ struct Grid {
     if (chunk == 0) return position / segment;
     return position / chunk * ceil_div(chunk, segment) + position % chunk / segment;
   }
+  [[nodiscard]] LOCKSTEP_HD Range segments_of(Range keys) const {
+    return keys.empty() ? Range{} : Range{segment_number(keys.begin), segment_number(keys.end - 1) + 1};
+  }
   [[nodiscard]] LOCKSTEP_HD int segment_begin(int number) const {
     if (chunk == 0) return number * segment;
     const int per_chunk = ceil_div(chunk, segment);

@@ -36,7 +36,7 @@ struct Sequence {
   int index = 0;
   int first_token = 0;  ///< Among all the call's queries.
   int queries = 0;
-  int first_position = 0;  ///< Of the first query, before any tail or mask moves it.
+  int first_position = 0;  ///< Of the first query. With tails, no query has a lower one.
   Range listed;            ///< The positions of the listed keys.
   int table_row = 0;
   Fault fault = Fault::none;
@@ -48,6 +48,14 @@ struct Sequence {
     return p.cu_seqlens_q ? first_token + i : i;
   }
 };
+
+/// Only windows and chunks need the true value, and a tree's root comes first.
+LOCKSTEP_HD int shortest_tail(const AttentionProblem& p, const Sequence& s) {
+  int64_t shortest = p.left >= 0 || p.chunk > 0 ? p.max_tail : 1;
+  for (int i = 0; i < s.queries && shortest > 1; ++i)
+    shortest = lesser(shortest, p.tail_lens[s.first_token + i]);
+  return static_cast<int>(greater<int64_t>(shortest, 1));
+}
 
 LOCKSTEP_HD Sequence sequence_of(const AttentionProblem& p, int b) {
   // Everything is read before anything is tested, so that a GPU waits for memory once.
@@ -86,6 +94,7 @@ LOCKSTEP_HD Sequence sequence_of(const AttentionProblem& p, int b) {
   }
   s.listed = {static_cast<int>(key_offset), end};
   s.first_position = p.query_offsets ? static_cast<int>(query_offset) : end - s.queries;
+  if (p.tail_lens) s.first_position = end + shortest_tail(p, s) - 1;
   s.table_row = static_cast<int>(row);
   s.first_column = start + pad;
   s.mask_begin = mask_begin;
@@ -144,14 +153,23 @@ LOCKSTEP_HD Query query_of(const AttentionProblem& p, const Sequence& s, int i) 
   return {position, reach(p, position, position).meet(stored(p, s, static_cast<int>(tail)))};
 }
 
-/// A range that holds every key that one of `queries` sees. Without tails or a mask it holds no other.
+/// A range that holds every key that one of `queries` sees. Unless a mask hides it, each listed key
+/// in the range is seen by some query of the sequence.
 LOCKSTEP_HD Range span_of(const AttentionProblem& p, const Sequence& s, Range queries) {
   if (queries.empty()) return {};
   const Range held = stored(p, s, p.max_tail);
-  if (p.tail_lens) return reach(p, s.listed.end, s.listed.end + p.max_tail - 1).meet(held);
+  if (p.tail_lens) return reach(p, s.first_position, s.listed.end + p.max_tail - 1).meet(held);
   const int last = s.first_position + queries.end - 1;
   if (!p.mask_indptr) return reach(p, s.first_position + queries.begin, last).meet(held);
   return held.meet({reach(p, s.first_position, last).begin, held.end});
+}
+
+/// Listed keys that all of `queries` see.
+LOCKSTEP_HD Range common_to(const AttentionProblem& p, const Sequence& s, Range queries) {
+  if (p.mask_indptr) return {};
+  const int lowest = s.first_position + (p.tail_lens ? 0 : queries.begin);
+  const int highest = p.tail_lens ? s.listed.end + p.max_tail - 1 : s.first_position + queries.end - 1;
+  return reach(p, lowest, lowest).meet(reach(p, highest, highest)).meet(stored(p, s, 0));
 }
 
 /// Where a key is stored: the `outer` and `row` of the caches.

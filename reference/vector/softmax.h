@@ -1,0 +1,25 @@
+// One row's online softmax step, from vector instructions.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <span>
+
+#include "reference/arithmetic.h"
+
+namespace lockstep::reference {
+
+struct OpenSegment {
+  float maximum = -INFINITY;
+  std::array<float, kSumLanes> sums{};
+};
+
+/// Turns `dots`, of the keys from position `first` on, into weights rounded to `type`. `first` and the size
+/// are multiples of 8 within the block. Rescales `output` and advances `state`.
+void softmax_step(const Query& query, const ScoreRule& rule, DType type, int first, std::span<float> dots,
+                  OpenSegment& state, std::span<float> output);
+
+/// Calls `test` under each instruction set that this build and this processor share. Not thread-safe.
+void for_each_instruction_set(const std::function<void(const char* name)>& test);
+
+}  // namespace lockstep::reference
