@@ -247,6 +247,8 @@ AttentionProblem describe(const AttentionArgs& args) {
   describe_operands(args, p);
   describe_queries(args, p);
   describe_keys(args, p);
+  p.by_group = Divisor(p.group);
+  p.by_page_size = Divisor(std::max(p.page_size, 1));
   describe_masks(args, p);
   describe_scores(args, p);
   return p;

@@ -181,9 +181,8 @@ struct Place {
 
 LOCKSTEP_HD Place place_of_slot(const AttentionProblem& p, int64_t slot) {
   if (slot < 0 || slot >= int64_t{p.pages} * p.page_size) return {};
-  const auto index = static_cast<uint32_t>(slot);
-  const auto size = static_cast<uint32_t>(p.page_size);
-  return {static_cast<int>(index / size), static_cast<int>(index % size)};
+  const int page = p.by_page_size.divide(static_cast<int>(slot));
+  return {page, static_cast<int>(slot) - page * p.page_size};
 }
 
 /// A key's place in two steps, so that a kernel can read the table well before it needs the answer.
@@ -202,10 +201,10 @@ LOCKSTEP_HD KeyLookup look_up(const AttentionProblem& p, const Sequence& s, int 
   if (key >= s.listed.end) return {p.tail_slots.at(s.first_token + i, key - s.listed.end), -1};
   const int64_t column = s.first_column + (key - s.listed.begin);
   if (p.form == KeyForm::csr) return {p.table[column], -1};
-  const auto index = static_cast<uint32_t>(column);
-  if (p.form != KeyForm::paged) return {p.form == KeyForm::dense ? s.table_row : 0, static_cast<int>(index)};
-  const auto size = static_cast<uint32_t>(p.page_size);
-  return {p.table.at(s.table_row, index / size), static_cast<int>(index % size)};
+  const int index = static_cast<int>(column);
+  if (p.form != KeyForm::paged) return {p.form == KeyForm::dense ? s.table_row : 0, index};
+  const int entry = p.by_page_size.divide(index);
+  return {p.table.at(s.table_row, entry), index - entry * p.page_size};
 }
 
 LOCKSTEP_HD Place place_of(const AttentionProblem& p, const Sequence& s, int i, int key) {

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "metadata/divisor.h"
 #include "metadata/dtype.h"
 #include "metadata/index_array.h"
 
@@ -51,6 +52,7 @@ struct AttentionProblem {
   int tokens = 0;   ///< Rows of q in all.
   int queries = 0;  ///< For each sequence, where cu_seqlens_q is absent.
   IndexArray cu_seqlens_q;
+  Divisor by_group, by_page_size;
 
   KeyForm form = KeyForm::paged;
   int pages = 0, page_size = 1;

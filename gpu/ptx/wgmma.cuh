@@ -1,0 +1,107 @@
+// wgmma m64nNk16 on bf16 or fp16 with fp32 accumulators, for N = 64 and 128.
+//
+// Thread t of a warpgroup holds rows 16 * (t / 32) + t % 32 / 4 + {0, 8}. Accumulator 4n + 2h + e is column
+// 8n + 2 * (t % 4) + e of its row h.
+#pragma once
+
+#include <cstdint>
+
+#include "metadata/dtype.h"
+
+namespace lockstep::gpu::ptx {
+
+/// An operand in shared memory is made of panels. A panel has rows of 64 elements, is aligned to 1,024 bytes,
+/// and keeps 16-byte chunk c of row r at chunk c ^ (r % 8).
+inline constexpr int kPanelWidth = 64;
+inline constexpr int kPanelRowBytes = 128;
+
+__device__ __forceinline__ uint32_t swizzled(int row, int chunk) {
+  return row * kPanelRowBytes + ((chunk ^ (row & 7)) << 4);
+}
+
+/// The half of a matrix descriptor that varies.
+struct Descriptor {
+  uint32_t low;
+
+  /// `panel_bytes` matters only to a transposed operand that spans panels.
+  __device__ __forceinline__ static Descriptor of(uint32_t address, int panel_bytes = 16) {
+    return {(address & 0x3ffff) >> 4 | static_cast<uint32_t>(panel_bytes >> 4) << 16};
+  }
+  __device__ __forceinline__ Descriptor operator+(int bytes) const { return {low + (bytes >> 4)}; }
+  /// With the 128-byte swizzle, and 1,024 bytes between groups of eight rows.
+  [[nodiscard]] __device__ __forceinline__ uint64_t bits() const { return uint64_t{0x40000040} << 32 | low; }
+};
+
+/// Precedes the first wgmma after its registers were written.
+__device__ __forceinline__ void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+__device__ __forceinline__ void wgmma_commit() {
+  asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+template <int kPending>
+__device__ __forceinline__ void wgmma_wait() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+/// Keeps the compiler from moving accesses to these registers across a wgmma fence or wait.
+template <int kCount>
+__device__ __forceinline__ void pin(float (&registers)[kCount]) {
+#pragma unroll
+  for (float& r : registers) asm volatile("" : "+f"(r)::"memory");
+}
+
+template <int kCount>
+__device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
+#pragma unroll
+  for (uint32_t& r : registers) asm volatile("" : "+r"(r)::"memory");
+}
+
+// clang-format off
+#define LOCKSTEP_D8(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3]), \
+                       "+f"(d[(i) + 4]), "+f"(d[(i) + 5]), "+f"(d[(i) + 6]), "+f"(d[(i) + 7])
+#define LOCKSTEP_D32(i) LOCKSTEP_D8(i), LOCKSTEP_D8((i) + 8), LOCKSTEP_D8((i) + 16), LOCKSTEP_D8((i) + 24)
+#define LOCKSTEP_FIRST32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, " \
+                         "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define LOCKSTEP_NEXT32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
+                        "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define LOCKSTEP_WGMMA_AS(types, n64, n128, ...)                                                             \
+  if constexpr (kN == 64) {                                                                                  \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32" types " {" LOCKSTEP_FIRST32 "}, " n64 ";"      \
+                 : LOCKSTEP_D32(0) : __VA_ARGS__);                                                           \
+  } else {                                                                                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32" types " {" LOCKSTEP_FIRST32 LOCKSTEP_NEXT32   \
+                 "}, " n128 ";" : LOCKSTEP_D32(0), LOCKSTEP_D32(32) : __VA_ARGS__);                          \
+  }
+#define LOCKSTEP_WGMMA(...)                                                                                  \
+  static_assert(kN == 64 || kN == 128);                                                                      \
+  if constexpr (kType == DType::bf16) {                                                                      \
+    LOCKSTEP_WGMMA_AS(".bf16.bf16", __VA_ARGS__)                                                             \
+  } else {                                                                                                   \
+    LOCKSTEP_WGMMA_AS(".f16.f16", __VA_ARGS__)                                                               \
+  }
+// clang-format on
+
+/// d = a b, plus d if `kAccumulate`. The rows of b's panel are its N columns, or its 16 terms if
+/// `kTransposeB`.
+template <DType kType, int kN, bool kAccumulate, bool kTransposeB = false>
+__device__ __forceinline__ void wgmma(float* d, Descriptor a, Descriptor b) {
+  LOCKSTEP_WGMMA("%32, %33, %34, 1, 1, 0, %35", "%64, %65, %66, 1, 1, 0, %67", "l"(a.bits()), "l"(b.bits()),
+                 "n"(int{kAccumulate}), "n"(int{kTransposeB}))
+}
+
+/// Likewise with a in four registers: pairs laid out as the accumulators of 16 columns are.
+template <DType kType, int kN, bool kAccumulate, bool kTransposeB = false>
+__device__ __forceinline__ void wgmma(float* d, const uint32_t* a, Descriptor b) {
+  LOCKSTEP_WGMMA("{%32, %33, %34, %35}, %36, %37, 1, 1, %38", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70",
+                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(int{kAccumulate}),
+                 "n"(int{kTransposeB}))
+}
+
+#undef LOCKSTEP_WGMMA
+#undef LOCKSTEP_WGMMA_AS
+#undef LOCKSTEP_NEXT32
+#undef LOCKSTEP_FIRST32
+#undef LOCKSTEP_D32
+#undef LOCKSTEP_D8
+
+}  // namespace lockstep::gpu::ptx
