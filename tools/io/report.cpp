@@ -1,6 +1,6 @@
 #include "tools/io/report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -48,6 +48,10 @@ Json cell_json(const Cell& cell) {
 }
 
 }  // namespace
+
+void Report::add_list(const std::string& name, const std::vector<std::string>& items) {
+  if (!items.empty()) facts.push_back({name, fmt::format("{}", fmt::join(items, ", "))});
+}
 
 std::string to_text(const Cell& cell) {
   if (const auto* flag = std::get_if<bool>(&cell)) return *flag ? "yes" : "no";

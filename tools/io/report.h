@@ -27,6 +27,9 @@ struct Fact {
 struct Report {
   std::vector<Fact> facts;
   std::vector<Table> tables;
+
+  /// Adds a fact that lists the items, if there are any.
+  void add_list(const std::string& name, const std::vector<std::string>& items);
 };
 
 std::string to_text(const Cell& cell);

@@ -1,0 +1,19 @@
+// An attention call as a case file.
+#pragma once
+
+#include "metadata/attention/args.h"
+#include "tools/io/case_kind.h"
+
+namespace lockstep::io {
+
+/// Takes the keywords of flash_attn_with_kvcache or flash_attn_varlen_func, and those of AttentionArgs.
+/// The result has passed describe and check_values.
+AttentionArgs read_attention(CaseReader& reader);
+
+/// Host arguments as a case. Scalars that have their defaults are left out.
+TensorFile attention_case(const AttentionArgs& args);
+
+/// Names an element of "out" or "lse" by request, token, head and column. A token counts within its request.
+Locator attention_locator(const AttentionArgs& args, const std::string& output);
+
+}  // namespace lockstep::io
