@@ -1,0 +1,107 @@
+#include "tools/python/bindings/torch.h"
+
+#include <nanobind/ndarray.h>
+
+#include <array>
+
+#include "metadata/error.h"
+
+namespace lockstep::python {
+namespace {
+
+struct NamedType {
+  nb::handle object;
+  DType dtype;
+};
+
+const auto& known_types() {
+  static const auto types = [] {
+    const auto named = [](DType dtype, const char* name = nullptr) {
+      return NamedType{nb::getattr(Torch::get().module, name != nullptr ? name : name_of(dtype)), dtype};
+    };
+    return std::array{named(DType::bf16), named(DType::i32), named(DType::i64),
+                      named(DType::f32),  named(DType::f16), named(DType::e4m3),
+                      named(DType::f64),  named(DType::u8),  named(DType::u8, "bool")};
+  }();
+  return types;
+}
+
+Extents extents_from(nb::handle tuple, const char* name) {
+  const auto rank = static_cast<size_t>(PyTuple_Size(tuple.ptr()));
+  require(rank <= Extents::kMaxRank, "{} has {} dimensions; the limit is {}", name, rank, Extents::kMaxRank);
+  std::array<int64_t, Extents::kMaxRank> values{};
+  for (size_t i = 0; i < rank; ++i) values[i] = PyLong_AsLongLong(PyTuple_GetItem(tuple.ptr(), i));
+  return Extents(std::span(values.data(), rank));
+}
+
+nb::tuple to_tuple(const Extents& extents) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(extents.rank()));
+  for (int i = 0; i < extents.rank(); ++i) PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(extents[i]));
+  return tuple;
+}
+
+Device device_of(nb::handle tensor, const char* name) {
+  const Torch& torch = Torch::get();
+  if (tensor.attr(torch.is_cuda).is(Py_True)) return Device::cuda;
+  if (tensor.attr(torch.is_cpu).is(Py_True)) return Device::cpu;
+  refuse("{} is on {}; it must be on cpu or cuda", name, device_name(tensor).c_str());
+}
+
+}  // namespace
+
+const Torch& Torch::get() {
+  static const auto* const torch = new Torch;  // Never destroyed: the interpreter is gone by then.
+  return *torch;
+}
+
+nb::handle torch_dtype(DType dtype) {
+  return std::ranges::find(known_types(), dtype, &NamedType::dtype)->object;
+}
+
+DType dtype_from(nb::handle dtype, const char* name) {
+  for (const NamedType& known : known_types()) {
+    if (dtype.is(known.object)) return known.dtype;
+  }
+  refuse("{} has type {}, which Lockstep does not support", name, nb::str(dtype).c_str());
+}
+
+Tensor tensor_from(nb::handle object, const char* name) {
+  if (object.is_none()) return {};
+  const Torch& torch = Torch::get();
+  if (!nb::isinstance(object, torch.tensor_type)) {
+    refuse("{} has type {}; it must be a torch.Tensor", name, nb::inst_name(object).c_str());
+  }
+  Tensor tensor;
+  tensor.present = true;
+  tensor.device = device_of(object, name);
+  tensor.dtype = dtype_from(nb::getattr(object, torch.dtype), name);
+  tensor.shape = extents_from(nb::getattr(object, torch.shape), name);
+  tensor.strides = extents_from(object.attr(torch.stride)(), name);
+  tensor.data = reinterpret_cast<void*>(nb::cast<uintptr_t>(object.attr(torch.data_ptr)()));
+  return tensor;
+}
+
+nb::object new_empty(nb::handle like, DType dtype, const Extents& shape) {
+  const Torch& torch = Torch::get();
+  const nb::handle type = torch_dtype(dtype);
+  if (like.attr(torch.dtype).is(type)) return like.attr(torch.new_empty)(to_tuple(shape));
+  return like.attr(torch.new_empty)(to_tuple(shape), nb::arg("dtype") = type);
+}
+
+nb::object to_torch(const Tensor& host) {
+  if (!host) return nb::none();
+  const nb::handle type = torch_dtype(host.dtype);
+  if (host.elements() == 0) {
+    return Torch::get().module.attr("empty")(to_tuple(host.shape), nb::arg("dtype") = type,
+                                             nb::arg("device") = "cpu");
+  }
+  // Not every PyTorch release takes fp8 over DLPack, so the memory crosses as bytes.
+  size_t last = 0;
+  for (int axis = 0; axis < host.rank(); ++axis) last += (host.shape[axis] - 1) * host.strides[axis];
+  const nb::capsule owner(new Tensor(host), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const nb::object bytes =
+      nb::cast(nb::ndarray<nb::pytorch, uint8_t>(host.data, {(last + 1) * size_of(host.dtype)}, owner));
+  return bytes.attr("view")(type).attr("as_strided")(to_tuple(host.shape), to_tuple(host.strides));
+}
+
+}  // namespace lockstep::python

@@ -1,0 +1,185 @@
+"""The attention functions of SGLang's `sgl_kernel.flash_attn`, with the same signatures and results."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _core
+from ._core import InputError
+
+
+class UnsupportedError(InputError, NotImplementedError):
+    """An argument of SGLang's signature that Lockstep does not implement."""
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    qv: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    page_table: Tensor | None = None,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k_new: Tensor | None = None,
+    max_seqlen_q: int | None = None,
+    rotary_seqlens: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    attention_chunk: int | None = None,
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    scheduler_metadata: Tensor | None = None,
+    num_splits: int = 0,
+    pack_gqa: bool | None = None,
+    only_qv: bool = False,
+    sm_margin: int = 0,
+    return_softmax_lse: bool = False,
+    sinks: Tensor | None = None,
+    score_mod: Callable[..., Any] | None = None,
+    aux_tensors: Sequence[Tensor] | None = None,
+    ver: int = 3,
+    out: Tensor | None = None,
+) -> Any:
+    """Attention over a paged or dense KV cache. Returns `out`, or `(out, lse)` with `return_softmax_lse`.
+
+    `k` and `v`, if given, are first written to the cache after its `cache_seqlens` keys, and are attended to.
+    No value of `num_splits` changes the bits.
+    """
+    _refuse(
+        ver,
+        rotary_cos=rotary_cos,
+        rotary_sin=rotary_sin,
+        rotary_seqlens=rotary_seqlens,
+        scheduler_metadata=scheduler_metadata,
+        pack_gqa=pack_gqa,
+        only_qv=only_qv or None,
+        sm_margin=sm_margin or None,
+        score_mod=score_mod,
+        aux_tensors=aux_tensors,
+    )
+    if cache_seqlens is None and page_table is not None:
+        cache_seqlens = page_table.shape[-1] * (k_cache.shape[1] if k_cache.dim() == 4 else 1)
+    if isinstance(cache_seqlens, int):
+        batch = q.shape[0] if cu_seqlens_q is None else max(cu_seqlens_q.numel() - 1, 0)
+        cache_seqlens = q.new_full((batch,), cache_seqlens, dtype=torch.int64)
+    keywords = {
+        "k_cache": k_cache,
+        "v_cache": v_cache,
+        "qv": qv,
+        "cache_seqlens": cache_seqlens,
+        "cache_batch_idx": cache_batch_idx,
+        "cache_leftpad": cache_leftpad,
+        "page_table": page_table,
+        "cu_seqlens_q": cu_seqlens_q,
+        "max_seqlen_q": max_seqlen_q,
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "attention_chunk": attention_chunk,
+        "softcap": softcap,
+        "num_splits": num_splits,
+        "sinks": sinks,
+    }
+    return _core.attend(q, keywords, out, return_softmax_lse)
+
+
+def flash_attn_varlen_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor | None,
+    cu_seqlens_k: Tensor | None,
+    max_seqlen_q: int | None = None,
+    max_seqlen_k: int | None = None,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    page_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    qv: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    window_size: Sequence[int] = (-1, -1),
+    attention_chunk: int | None = 0,
+    softcap: float = 0.0,
+    num_splits: int = 1,
+    pack_gqa: bool | None = None,
+    only_qv: bool = False,
+    sm_margin: int = 0,
+    return_softmax_lse: bool = False,
+    sinks: Tensor | None = None,
+    score_mod: Callable[..., Any] | None = None,
+    aux_tensors: Sequence[Tensor] | None = None,
+    ver: int = 3,
+    out: Tensor | None = None,
+) -> Any:
+    """Attention over packed sequences. Returns `out`, or `(out, lse)` with `return_softmax_lse`.
+
+    `max_seqlen_q` and `max_seqlen_k` are required, as in SGLang, but their values never change the result.
+    """
+    _refuse(
+        ver,
+        seqused_q=seqused_q,
+        pack_gqa=pack_gqa,
+        only_qv=only_qv or None,
+        sm_margin=sm_margin or None,
+        score_mod=score_mod,
+        aux_tensors=aux_tensors,
+    )
+    if max_seqlen_q is None or max_seqlen_k is None:
+        raise InputError(f"max_seqlen_q is {max_seqlen_q} and max_seqlen_k is {max_seqlen_k}; give both")
+    if page_table is not None and cu_seqlens_k is not None:
+        seqused_k = cu_seqlens_k.diff() if seqused_k is None else seqused_k
+        cu_seqlens_k = None
+    keywords = {
+        "k_cache": k,
+        "v_cache": v,
+        "qv": qv,
+        "cu_seqlens_q": cu_seqlens_q,
+        "cu_seqlens_k": cu_seqlens_k,
+        "cache_seqlens": seqused_k,
+        "page_table": page_table,
+        "max_seqlen_q": max_seqlen_q,
+        "q_descale": q_descale,
+        "k_descale": k_descale,
+        "v_descale": v_descale,
+        "softmax_scale": softmax_scale,
+        "causal": causal,
+        "window_size": window_size,
+        "attention_chunk": attention_chunk,
+        "softcap": softcap,
+        "num_splits": num_splits,
+        "sinks": sinks,
+    }
+    try:
+        return _core.attend(q, keywords, out, return_softmax_lse)
+    except InputError as error:
+        raise InputError(re.sub(r"\w+", lambda m: _VARLEN_NAMES.get(m[0], m[0]), str(error))) from None
+
+
+_VARLEN_NAMES = {"k_cache": "k", "v_cache": "v", "cache_seqlens": "seqused_k"}
+
+
+def _refuse(ver: int, **unsupported: object) -> None:
+    if ver != 3 and ver != 4:
+        raise InputError(f"ver is {ver!r}; it must be 3 or 4")
+    for name, value in unsupported.items():
+        if value is not None:
+            raise UnsupportedError(f"{name} is not supported; leave it at its default")
