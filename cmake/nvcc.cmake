@@ -1,0 +1,13 @@
+# Sets nvcc_usable. The nvcc that Debian 12 and Ubuntu 24.04 package is too old for the kernels.
+include(CheckLanguage)
+check_language(CUDA)
+set(nvcc_usable OFF)
+if(CMAKE_CUDA_COMPILER)
+  execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE banner)
+  if(banner MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_GREATER_EQUAL 12.8)
+    set(nvcc_usable ON)
+  endif()
+endif()
+if(NOT nvcc_usable)
+  message(STATUS "No nvcc 12.8 or later on the PATH: by default Lockstep builds for the CPU only")
+endif()
