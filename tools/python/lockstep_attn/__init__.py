@@ -1,7 +1,11 @@
 """SGLang's attention for PyTorch tensors: Hopper kernels on a GPU, and the same bits on a CPU."""
 
+import torch  # noqa: F401 (First, so that the extension shares its OpenMP threads.)
+
 from ._core import DeviceError, InputError, check_indices, gpu_unusable_reason
 from ._core import version as __version__
+from .capturing import capture
+from .cases import convert_pt, load_case, save_case
 from .flash_attn import UnsupportedError, flash_attn_varlen_func, flash_attn_with_kvcache
 from .general import attention
 
@@ -11,8 +15,12 @@ __all__ = [
     "UnsupportedError",
     "__version__",
     "attention",
+    "capture",
     "check_indices",
+    "convert_pt",
     "flash_attn_varlen_func",
     "flash_attn_with_kvcache",
     "gpu_unusable_reason",
+    "load_case",
+    "save_case",
 ]
