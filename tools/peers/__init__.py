@@ -1,0 +1,1 @@
+"""Times Lockstep beside other attention libraries, and draws the chart of the README."""
