@@ -1,4 +1,7 @@
 if(LOCKSTEP_CUDA)
+  # CMake before 3.25.2 does not know how to ask nvcc for C++20.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
   lockstep_sources(sources *.cpp *.cu)
   list(FILTER sources EXCLUDE REGEX "/runtime_absent\\.cpp$")
   add_library(lockstep_gpu STATIC ${sources})

@@ -1,0 +1,151 @@
+#include "metadata/transform/binder.h"
+
+#include "metadata/error.h"
+
+namespace lockstep::rules {
+namespace {
+
+Input as_list(const Tensor& tensor, const char* name, int64_t size) {
+  const IndexArray array = index_list(tensor, name);
+  require(size == kAnySize || tensor.shape[0] == size, "{} has {} entries; it must have {}", name,
+          tensor.shape[0], size);
+  return {array, name, tensor.shape[0]};
+}
+
+int extent(int64_t size, const char* name) {
+  require(size <= kMaxInt, "{} has an axis of size {}; it must fit in int32", name, size);
+  return static_cast<int>(size);
+}
+
+}  // namespace
+
+const Field* Binder::find(const char* name) {
+  if (sizing_ != nullptr) sizing_->names.push_back(name);
+  return find_field(fields_, name);
+}
+
+const Tensor& Binder::array(const char* name, bool required) {
+  if (sizing_ != nullptr) sizing_->names.push_back(name);
+  const Tensor& tensor = tensor_field(fields_, name);
+  require(tensor || !required, "{} is missing", name);
+  if (!tensor || sizing_ != nullptr) return tensor;
+  if (first_array_ == nullptr) {
+    first_array_ = name;
+    device_ = tensor.device;
+  }
+  if (tensor.device != device_) {
+    refuse("{} is on {}, but {} is on {}", name, name_of(tensor.device), first_array_, name_of(device_));
+  }
+  return tensor;
+}
+
+int64_t Binder::wide_integer(const char* name) {
+  require(has(name), "{} is missing", name);
+  return integer_field(fields_, name, 0);
+}
+
+int Binder::integer(const char* name, int low, int high) {
+  const int64_t value = wide_integer(name);
+  require(low <= value && value <= high, "{} is {}; it must be from {} to {}", name, value, low, high);
+  return static_cast<int>(value);
+}
+
+int Binder::integer_or(const char* name, int fallback, int low, int high) {
+  return has(name) ? integer(name, low, high) : fallback;
+}
+
+const std::string& Binder::text(const char* name) {
+  const Field* field = find(name);
+  require(field != nullptr, "{} is missing", name);
+  require(std::holds_alternative<std::string>(*field), "{} must be a name", name);
+  return std::get<std::string>(*field);
+}
+
+Variable Binder::variable(const char* name, int fallback, int high) {
+  const Field* field = find(name);
+  if (field != nullptr && std::holds_alternative<Tensor>(*field)) return {lengths(name, 1)};
+  return {{}, integer_or(name, fallback, 0, high)};
+}
+
+Input Binder::lengths(const char* name, int64_t size) {
+  const Tensor& tensor = array(name);
+  const Input given = as_list(tensor, name, size);
+  if (sizing_ == nullptr || tensor.device == Device::cpu) return given;
+  const Tensor& twin = tensor_field(fields_, std::string(name) + "_cpu");
+  return as_list(sizing_->copies.emplace_back(sizing_->to_host(twin ? twin : tensor)), name, given.rows);
+}
+
+Input Binder::list(const char* name, int64_t size) {
+  const Tensor& tensor = array(name);
+  Input input = as_list(tensor, name, size);
+  input.present = sizing_ == nullptr || tensor.device == Device::cpu;
+  return input;
+}
+
+Input Binder::matrix(const char* name, int64_t rows) {
+  const Tensor& given = array(name);
+  // A file cannot tell an empty matrix from an empty list.
+  const Tensor& tensor = given.rank() == 1 && given.shape[0] == 0 ? given.reshape({0, 0}) : given;
+  return {index_matrix(tensor, name, rows), name, extent(tensor.shape[0], name), extent(tensor.shape[1], name)};
+}
+
+Input Binder::flat(const char* name) {
+  const Tensor& tensor = array(name);
+  require(tensor.is_contiguous(), "{} must be contiguous", name);
+  return as_list(Tensor::view(tensor.data, tensor.dtype, {tensor.elements()}), name, kAnySize);
+}
+
+const Tensor& Binder::bytes(const char* name) {
+  const Tensor& tensor = array(name, false);
+  require(!tensor || tensor.dtype == DType::u8, "{} has type {}; it must be uint8 or bool", name,
+          name_of(tensor.dtype));
+  require(!tensor || tensor.is_contiguous(), "{} must be contiguous", name);
+  return tensor;
+}
+
+Output Binder::view(const Tensor& tensor, const char* name, Axes axes) {
+  require(is_index(tensor.dtype), "{} has type {}; it must be int32 or int64", name, name_of(tensor.dtype));
+  const int rank = static_cast<int>(axes) + (steps_ ? 1 : 0);
+  if (tensor.rank() != rank || (steps_ && tensor.shape[0] < *steps_)) {
+    refuse("{} has shape {}; it must have {} dimension(s){}", name, to_string(tensor.shape), rank,
+           steps_ ? fmt::format(", the first for {} steps", *steps_) : "");
+  }
+  Output out{tensor.data, name, steps_ ? tensor.strides[0] : 0, 0, 1, 1, tensor.dtype == DType::i64, true};
+  if (axes != Axes::number) out.columns = extent(tensor.shape[-1], name);
+  if (axes == Axes::matrix) {
+    out.rows = extent(tensor.shape[-2], name);
+    out.row_stride = tensor.strides[-2];
+  }
+  const bool overlap = out.rows > 1 && out.row_stride < out.columns;
+  if (overlap || (out.columns > 1 && tensor.strides[-1] != 1)) {
+    refuse("{} has strides {}; its rows must be contiguous and apart", name, to_string(tensor.strides));
+  }
+  output_rows_ += out.rows;
+  output_entries_ += int64_t{out.rows} * out.columns;
+  return out;
+}
+
+Output Binder::output(const char* name, OutputKind kind, bool wanted) {
+  wanted = wanted && !skipped_;
+  if (sizing_ != nullptr) {
+    // The shape's last axes grow to what the rule needs.
+    std::vector<int64_t> shape(static_cast<size_t>(kind.axes), 0);
+    if (steps_) shape.insert(shape.begin(), *steps_);
+    sizing_->outputs.push_back({name, false, kind.dtype, Extents(shape), kind.fill});
+    sizing_->names.push_back(name);
+    const Tensor& given = tensor_field(fields_, name);
+    const bool wide = (given ? given.dtype : kind.dtype) == DType::i64;
+    return {nullptr, name, 0, 0, kind.axes == Axes::matrix ? 1 : 0, kind.axes == Axes::number ? 0 : 1, wide, wanted};
+  }
+  if (!wanted) return {};
+  const Tensor& tensor = array(name, !kind.optional);
+  return tensor ? view(tensor, name, kind.axes) : Output{nullptr, name, 0, 0, 0, 0, false, true};
+}
+
+int batch_size(const Input& list, int least) {
+  require(least <= list.rows && list.rows <= kMaxBatch, "{} has {} entries; a batch has from {} to {} requests",
+          list.name, list.rows, least, kMaxBatch);
+  return static_cast<int>(list.rows);
+}
+
+}  // namespace lockstep::rules
