@@ -20,7 +20,7 @@ namespace lockstep::props {
 struct Property {
   std::string name;  ///< "topic/claim".
   std::string claim;
-  /// Any exception is a failure. Several threads run it at once, each with its own trial.
+  /// Any exception but Discarded is a failure. Several threads run it at once, each with its own trial.
   std::function<void(Trial&)> body;
   bool needs_gpu = false;
   /// It gets one case for every `cost` that are asked for. At cost 1 a case should take about a millisecond.
@@ -28,9 +28,18 @@ struct Property {
   /// Runs with no other trial beside it. A body that captures a CUDA graph needs this, because another
   /// thread's wait for the device would break the capture.
   bool exclusive = false;
+  /// Optional: the tags that it can give, and which two can meet, so that the report names any never drawn.
+  std::vector<std::string> variants;
+  bool (*can_combine)(const std::string&, const std::string&) = nullptr;
 };
 
 class Falsified : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The case is counted as neither passed nor failed.
+class Discarded : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };

@@ -20,6 +20,8 @@ struct Campaign {
   std::chrono::steady_clock::time_point deadline = std::chrono::steady_clock::time_point::max();
   /// Called after each case, from any thread.
   std::function<void()> on_case;
+  /// Called with the message of a failure, before it is shrunk.
+  std::function<void(const std::string&)> on_failure;
 };
 
 struct Failure {
@@ -32,13 +34,15 @@ struct Failure {
 };
 
 struct Outcome {
-  int64_t passed = 0;
+  int64_t passed = 0, discarded = 0;
+  std::string discard_reason;  ///< Of one such case.
   /// How many cases had both tags, for first <= second.
   std::map<std::pair<std::string, std::string>, int64_t> drawn;
   std::optional<Failure> failure;
 };
 
-Outcome run_property(const Property& property, const Campaign& campaign);
+/// Adds to `outcome`, which has no failure yet.
+Outcome run_property(const Property& property, const Campaign& campaign, Outcome outcome = {});
 
 /// The choices that are not the simplest, as "name=1,0,2 other=5".
 std::string to_string(const Choices& choices);

@@ -13,7 +13,7 @@ void check_property(const props::Property& property, Device device) {
     FAIL(fmt::format("{}\nRepeat it with: lockstep check {} --device {}", outcome.failure->message,
                      property.name, name_of(device)));
   }
-  CHECK(outcome.passed == cases);
+  CHECK(outcome.passed > outcome.discarded);
 }
 
 class PropertyTest : public Catch::ITestInvoker {

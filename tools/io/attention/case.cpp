@@ -178,19 +178,21 @@ TensorFile attention_case(const AttentionArgs& args) {
   return file;
 }
 
+std::string name_token(const AttentionProblem& p, int64_t token) {
+  for (int b = 0; b < p.batch; ++b) {
+    const Sequence s = sequence_of(p, b);
+    if (token < s.first_token + s.queries)
+      return fmt::format("request {}, token {}", b, token - s.first_token);
+  }
+  return fmt::format("padding row {}", token);
+}
+
 Locator attention_locator(const AttentionArgs& args, const std::string& output) {
   return [args, is_out = output == "out"](const Extents& index) {
     const AttentionProblem p = describe(args);
     const int64_t row = is_out ? index[-3] : index[-1];
-    const int64_t token = p.cu_seqlens_q ? row : index[0] * p.queries + row;
-    const std::string rest =
-        fmt::format("head {}{}", index[-2], is_out ? fmt::format(", column {}", index[-1]) : "");
-    for (int b = 0; b < p.batch; ++b) {
-      const Sequence s = sequence_of(p, b);
-      if (token < s.first_token + s.queries)
-        return fmt::format("request {}, token {}, {}", b, token - s.first_token, rest);
-    }
-    return fmt::format("padding row {}, {}", row, rest);
+    return fmt::format("{}, head {}{}", name_token(p, p.cu_seqlens_q ? row : index[0] * p.queries + row),
+                       index[-2], is_out ? fmt::format(", column {}", index[-1]) : "");
   };
 }
 

@@ -13,7 +13,10 @@ AttentionArgs read_attention(CaseReader& reader);
 /// Host arguments as a case. Scalars that have their defaults are left out.
 TensorFile attention_case(const AttentionArgs& args);
 
-/// Names an element of "out" or "lse" by request, token, head and column. A token counts within its request.
+/// One of the call's queries, as "request 1, token 3". A token counts within its request.
+std::string name_token(const AttentionProblem& p, int64_t token);
+
+/// Names an element of "out" or "lse" by request, token, head and column.
 Locator attention_locator(const AttentionArgs& args, const std::string& output);
 
 }  // namespace lockstep::io
