@@ -52,9 +52,23 @@ auto& workspaces() {
   return *all;
 }
 
+struct DeviceFlag {
+  nb::object anchor;  ///< A tensor on the device.
+  ErrorFlag flag;
+};
+
+auto& error_flags() {
+  static auto* const all = new std::map<int, DeviceFlag>;
+  return *all;
+}
+
 Tensor header_of(const Tensor& workspace) { return workspace.slice(0, 0, kWorkspaceHeaderBytes); }
 
 void check_indices() {
+  for (const auto& [ordinal, device] : error_flags()) {
+    const Call call(device.anchor, "flag");
+    device.flag.check();
+  }
   for (const auto& [key, workspace] : workspaces()) {
     if (workspace.capture != 0) continue;
     const Call call(workspace.memory, "workspace");
@@ -109,6 +123,17 @@ std::pair<nb::object, Tensor> Call::empty(DType dtype, const Extents& shape) con
   nb::object object = new_empty(object_, dtype, shape);
   void* data = reinterpret_cast<void*>(nb::cast<uintptr_t>(object.attr(Torch::get().data_ptr)()));
   return {std::move(object), Tensor::view(data, dtype, shape, leader_.device)};
+}
+
+const ErrorFlag& Call::error_flag() const {
+  auto found = error_flags().find(device_);
+  if (found == error_flags().end()) {
+    require(!on_gpu() || capture_id(stream_) == 0, "run this call once before capturing it in a CUDA graph");
+    found = error_flags()
+                .emplace(device_, DeviceFlag{empty(DType::u8, {0}).first, ErrorFlag(leader_.device)})
+                .first;
+  }
+  return found->second.flag;
 }
 
 Tensor Call::workspace(int64_t bytes) const {

@@ -4,7 +4,7 @@
 #include <utility>
 #include <vector>
 
-#include "gpu/runtime.h"
+#include "backend/error_flag.h"
 #include "tools/python/bindings/torch.h"
 
 namespace lockstep::python {
@@ -19,6 +19,8 @@ class Call {
 
   [[nodiscard]] const Tensor& leader() const { return leader_; }
   [[nodiscard]] bool on_gpu() const { return leader_.device == Device::cuda; }
+  /// Which GPU.
+  [[nodiscard]] int ordinal() const { return device_; }
   /// PyTorch's current stream.
   [[nodiscard]] gpu::Stream stream() const { return stream_; }
 
@@ -40,6 +42,10 @@ class Call {
   /// At least `bytes` of uint8 GPU memory for backend/attention.h, kept for this stream. A graph that is
   /// being captured gets its own from the graph's pool, so graphs and eager calls never share one.
   [[nodiscard]] Tensor workspace(int64_t bytes) const;
+
+  /// The device's flag, which check_indices reads. A GPU's first use allocates it, which no graph can
+  /// capture.
+  [[nodiscard]] const ErrorFlag& error_flag() const;
 
   /// Runs `work`, which must not touch Python. Other Python threads run meanwhile if it computes on the CPU.
   template <class Work>

@@ -88,20 +88,23 @@ nb::object new_empty(nb::handle like, DType dtype, const Extents& shape) {
   return like.attr(torch.new_empty)(to_tuple(shape), nb::arg("dtype") = type);
 }
 
-nb::object to_torch(const Tensor& host) {
-  if (!host) return nb::none();
-  const nb::handle type = torch_dtype(host.dtype);
-  if (host.elements() == 0) {
-    return Torch::get().module.attr("empty")(to_tuple(host.shape), nb::arg("dtype") = type,
-                                             nb::arg("device") = "cpu");
+nb::object to_torch(const Tensor& tensor, int gpu_ordinal) {
+  if (!tensor) return nb::none();
+  const bool on_gpu = tensor.device == Device::cuda;
+  const nb::handle type = torch_dtype(tensor.dtype);
+  if (tensor.elements() == 0) {
+    const nb::object device = on_gpu ? nb::cast(gpu_ordinal) : nb::cast("cpu");
+    return Torch::get().module.attr("empty")(to_tuple(tensor.shape), nb::arg("dtype") = type,
+                                             nb::arg("device") = device);
   }
   // Not every PyTorch release takes fp8 over DLPack, so the memory crosses as bytes.
   size_t last = 0;
-  for (int axis = 0; axis < host.rank(); ++axis) last += (host.shape[axis] - 1) * host.strides[axis];
-  const nb::capsule owner(new Tensor(host), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
-  const nb::object bytes =
-      nb::cast(nb::ndarray<nb::pytorch, uint8_t>(host.data, {(last + 1) * size_of(host.dtype)}, owner));
-  return bytes.attr("view")(type).attr("as_strided")(to_tuple(host.shape), to_tuple(host.strides));
+  for (int axis = 0; axis < tensor.rank(); ++axis) last += (tensor.shape[axis] - 1) * tensor.strides[axis];
+  const nb::capsule owner(new Tensor(tensor), [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
+  const nb::object bytes = nb::cast(nb::ndarray<nb::pytorch, uint8_t>(
+      tensor.data, {(last + 1) * size_of(tensor.dtype)}, owner, {}, nb::dtype<uint8_t>(),
+      on_gpu ? nb::device::cuda::value : nb::device::cpu::value, on_gpu ? gpu_ordinal : 0));
+  return bytes.attr("view")(type).attr("as_strided")(to_tuple(tensor.shape), to_tuple(tensor.strides));
 }
 
 }  // namespace lockstep::python

@@ -29,7 +29,7 @@ Tensor tensor_from(nb::handle object, const char* name);
 /// Uninitialised memory from PyTorch's allocator, on the device of the tensor `like`.
 nb::object new_empty(nb::handle like, DType dtype, const Extents& shape);
 
-/// A PyTorch tensor that shares a host tensor's memory and keeps its owner. Absent gives None.
-nb::object to_torch(const Tensor& host);
+/// A PyTorch tensor that shares the memory and keeps its owner. Absent gives None.
+nb::object to_torch(const Tensor& tensor, int gpu_ordinal = 0);
 
 }  // namespace lockstep::python

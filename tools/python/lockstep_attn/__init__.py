@@ -2,6 +2,7 @@
 
 import torch  # noqa: F401 (First, so that the extension shares its OpenMP threads.)
 
+from . import metadata
 from ._core import DeviceError, InputError, check_indices, gpu_unusable_reason
 from ._core import version as __version__
 from .capturing import capture
@@ -22,5 +23,6 @@ __all__ = [
     "flash_attn_with_kvcache",
     "gpu_unusable_reason",
     "load_case",
+    "metadata",
     "save_case",
 ]
