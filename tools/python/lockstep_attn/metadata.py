@@ -32,10 +32,10 @@ def transform_into(op: str, /, **fields: Any) -> None:
 
 
 class GraphState:
-    """The persistent buffers of `fa_metadata`, `triton_metadata` or `serving_metadata` in one forward mode."""
+    """The buffers of `fa_metadata`, `triton_metadata` or `serving_metadata` in one forward mode."""
 
     def __init__(self, op: str, /, device: torch.device | str, **config: Any) -> None:
-        """`config` has the fields that never change: forward_mode, max_bs, page_size, context_len, and so on."""
+        """`config` has what never changes: forward_mode, max_bs, page_size, context_len, and so on."""
         self._config = config  # The state reads its tensors.
         self._anchor = torch.empty(0, device=device)
         self._state = _core.GraphState(op, config, self._anchor)
