@@ -1,22 +1,36 @@
 #include "backend/attention.h"
 
 #include "backend/device.h"
+#include "gpu/attention/attend.h"
 #include "metadata/error.h"
 #include "reference/attention.h"
 
 namespace lockstep {
 
-int64_t workspace_bytes(const AttentionArgs& /*args*/) { return kWorkspaceHeaderBytes; }
-int64_t min_workspace_bytes() { return kWorkspaceHeaderBytes; }
-int64_t max_workspace_bytes() { return kWorkspaceHeaderBytes; }
-void check_workspace(const Tensor& /*workspace*/) {}
+int64_t workspace_bytes(const AttentionArgs& args) {
+  const AttentionProblem p = describe(args);
+  return wanted_workspace_bytes(p, grid_of(p), shape_of(head_class_of(p)).value_width);
+}
 
-void attend(const AttentionArgs& args, const AttentionResult& result, const Tensor& /*workspace*/,
-            gpu::Stream /*stream*/) {
+int64_t min_workspace_bytes() { return kMinWorkspaceBytes; }
+int64_t max_workspace_bytes() { return kMaxWorkspaceBytes; }
+
+void attend(const AttentionArgs& args, const AttentionResult& result, const Tensor& workspace,
+            gpu::Stream stream) {
   const AttentionProblem problem = describe(args, result);
-  if (args.q.device == Device::cuda) throw DeviceError("this build has no attention kernel");
-  check_values(problem);
-  reference::attend_vector(problem);
+  if (args.q.device == Device::cpu) {
+    check_values(problem);
+    reference::attend_vector(problem);
+  } else if constexpr (gpu::kBuilt) {
+    gpu::attention::attend(problem, {args.num_splits, args.max_seqlen_q}, workspace, stream);
+  } else {
+    throw DeviceError(gpu::unusable_reason());
+  }
+}
+
+void check_workspace(const Tensor& workspace) {
+  if (!workspace) return;
+  if constexpr (gpu::kBuilt) refuse_faults(gpu::attention::take_faults(workspace));
 }
 
 AttentionResult allocate_result(const AttentionArgs& args) {

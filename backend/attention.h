@@ -3,6 +3,7 @@
 
 #include "gpu/runtime.h"
 #include "metadata/attention/args.h"
+#include "metadata/attention/workspace.h"
 
 namespace lockstep {
 
@@ -21,8 +22,6 @@ int64_t max_workspace_bytes();
 /// The kernels treat a bad length or page as absent keys, and record it for check_workspace.
 void attend(const AttentionArgs& args, const AttentionResult& result, const Tensor& workspace = {},
             gpu::Stream stream = nullptr);
-
-inline constexpr int64_t kWorkspaceHeaderBytes = 256;
 
 /// Waits for the device. Throws InputError if a call on this workspace met bad indices, and forgets them.
 void check_workspace(const Tensor& workspace);

@@ -52,6 +52,14 @@ __device__ __forceinline__ uint4 load_shared_16(uint32_t from) {
   return v;
 }
 
+/// ldmatrix: a 16 x 16 operand into four registers. Lane l gives the address of row l % 16, half l / 16.
+__device__ __forceinline__ void load_fragment(uint32_t* to, uint32_t from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(from)
+               : "memory");
+}
+
 __device__ __forceinline__ void store_shared_16(uint32_t to, uint4 v) {
   asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
                : "memory");

@@ -43,17 +43,23 @@ __device__ __forceinline__ void wgmma_wait() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
 }
 
+template <int kCount>
+__device__ __forceinline__ void clear(float (&registers)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) registers[i] = 0;
+}
+
 /// Keeps the compiler from moving accesses to these registers across a wgmma fence or wait.
 template <int kCount>
 __device__ __forceinline__ void pin(float (&registers)[kCount]) {
 #pragma unroll
-  for (float& r : registers) asm volatile("" : "+f"(r)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(registers[i])::"memory");
 }
 
 template <int kCount>
 __device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
 #pragma unroll
-  for (uint32_t& r : registers) asm volatile("" : "+r"(r)::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(registers[i])::"memory");
 }
 
 // clang-format off
@@ -66,11 +72,14 @@ __device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
                         "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 #define LOCKSTEP_WGMMA_AS(types, n64, n128, ...)                                                             \
   if constexpr (kN == 64) {                                                                                  \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32" types " {" LOCKSTEP_FIRST32 "}, " n64 ";"      \
-                 : LOCKSTEP_D32(0) : __VA_ARGS__);                                                           \
+    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %32, 0;\n"                                            \
+                 "wgmma.mma_async.sync.aligned.m64n64k16.f32" types " {" LOCKSTEP_FIRST32 "}, " n64 ";\n}"   \
+                 : LOCKSTEP_D32(0) : "r"(int{accumulate}), __VA_ARGS__);                                     \
   } else {                                                                                                   \
-    asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32" types " {" LOCKSTEP_FIRST32 LOCKSTEP_NEXT32   \
-                 "}, " n128 ";" : LOCKSTEP_D32(0), LOCKSTEP_D32(32) : __VA_ARGS__);                          \
+    asm volatile("{\n.reg .pred add;\nsetp.ne.b32 add, %64, 0;\n"                                            \
+                 "wgmma.mma_async.sync.aligned.m64n128k16.f32" types " {" LOCKSTEP_FIRST32 LOCKSTEP_NEXT32   \
+                 "}, " n128 ";\n}"                                                                           \
+                 : LOCKSTEP_D32(0), LOCKSTEP_D32(32) : "r"(int{accumulate}), __VA_ARGS__);                   \
   }
 #define LOCKSTEP_WGMMA(...)                                                                                  \
   static_assert(kN == 64 || kN == 128);                                                                      \
@@ -81,20 +90,19 @@ __device__ __forceinline__ void pin(uint32_t (&registers)[kCount]) {
   }
 // clang-format on
 
-/// d = a b, plus d if `kAccumulate`. The rows of b's panel are its N columns, or its 16 terms if
+/// d = a b, plus d if `accumulate`. The rows of b's panel are its N columns, or its 16 terms if
 /// `kTransposeB`.
-template <DType kType, int kN, bool kAccumulate, bool kTransposeB = false>
-__device__ __forceinline__ void wgmma(float* d, Descriptor a, Descriptor b) {
-  LOCKSTEP_WGMMA("%32, %33, %34, 1, 1, 0, %35", "%64, %65, %66, 1, 1, 0, %67", "l"(a.bits()), "l"(b.bits()),
-                 "n"(int{kAccumulate}), "n"(int{kTransposeB}))
+template <DType kType, int kN, bool kTransposeB = false>
+__device__ __forceinline__ void wgmma(float* d, Descriptor a, Descriptor b, bool accumulate) {
+  LOCKSTEP_WGMMA("%33, %34, add, 1, 1, 0, %35", "%65, %66, add, 1, 1, 0, %67", "l"(a.bits()), "l"(b.bits()),
+                 "n"(int{kTransposeB}))
 }
 
 /// Likewise with a in four registers: pairs laid out as the accumulators of 16 columns are.
-template <DType kType, int kN, bool kAccumulate, bool kTransposeB = false>
-__device__ __forceinline__ void wgmma(float* d, const uint32_t* a, Descriptor b) {
-  LOCKSTEP_WGMMA("{%32, %33, %34, %35}, %36, %37, 1, 1, %38", "{%64, %65, %66, %67}, %68, %69, 1, 1, %70",
-                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(int{kAccumulate}),
-                 "n"(int{kTransposeB}))
+template <DType kType, int kN, bool kTransposeB = false>
+__device__ __forceinline__ void wgmma(float* d, const uint32_t* a, Descriptor b, bool accumulate) {
+  LOCKSTEP_WGMMA("{%33, %34, %35, %36}, %37, add, 1, 1, %38", "{%65, %66, %67, %68}, %69, add, 1, 1, %70",
+                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b.bits()), "n"(int{kTransposeB}))
 }
 
 #undef LOCKSTEP_WGMMA

@@ -106,6 +106,9 @@ AttentionProblem describe(const AttentionArgs& args, const AttentionResult& resu
 /// Checks every length, offset and page that a problem in host memory would use.
 void check_values(const AttentionProblem& problem);
 
+/// Throws InputError if `faults`, which has a bit for each Fault that the kernels met, is not zero.
+void refuse_faults(uint32_t faults);
+
 struct ResultLayout {
   DType out_type;
   Extents out_shape, lse_shape;

@@ -82,6 +82,24 @@ void check_tails(const AttentionProblem& p, const Sequence& s) {
 
 }  // namespace
 
+void refuse_faults(uint32_t faults) {
+  constexpr std::array<std::pair<Fault, const char*>, 8> kCauses{{
+      {Fault::query_range, "cu_seqlens_q does not rise within the rows of q"},
+      {Fault::table_row, "an entry of cache_batch_idx is out of range"},
+      {Fault::key_range,
+       "a length in cache_seqlens, cu_seqlens_k or kv_indptr is negative or past its table"},
+      {Fault::leftpad, "an entry of cache_leftpad is negative or past its sequence's length"},
+      {Fault::offset, "an entry of key_offsets or query_offsets is out of range"},
+      {Fault::mask_range, "an entry of mask_indptr points outside custom_mask"},
+      {Fault::tail_len, "an entry of tail_lens is below 1 or past the width of tail_slots"},
+      {Fault::page, "an entry of page_table, kv_indices or tail_slots points outside k_cache"},
+  }};
+  for (const auto& [fault, cause] : kCauses) {
+    require((faults >> static_cast<int>(fault) & 1) == 0, "an attention call on the GPU found that {}",
+            cause);
+  }
+}
+
 void check_values(const AttentionProblem& p) {
   if (p.cu_seqlens_q)
     require(p.cu_seqlens_q[0] == 0, "cu_seqlens_q[0] is {}; it must be 0", p.cu_seqlens_q[0]);

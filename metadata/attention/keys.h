@@ -128,9 +128,13 @@ struct Query {
   }
 };
 
+LOCKSTEP_HD const uint8_t* mask_row(const AttentionProblem& p, const Sequence& s, int i) {
+  return p.mask + s.mask_begin + int64_t{i} * s.listed.end;
+}
+
 /// Under a custom mask, a new token that the query does not see takes up no position in its history.
 LOCKSTEP_HD Query masked_query(const AttentionProblem& p, const Sequence& s, int i) {
-  Query q{s.first_position + i, s.listed, p.mask + s.mask_begin + int64_t{i} * s.listed.end};
+  Query q{s.first_position + i, s.listed, mask_row(p, s, i)};
   if (p.left < 0 && p.right < 0 && p.chunk == 0 && p.temperature_len == 0) return q;
   const int own = q.position;
   const int first_new = greater(s.first_position, 0);
@@ -144,13 +148,16 @@ LOCKSTEP_HD Query masked_query(const AttentionProblem& p, const Sequence& s, int
   return q;
 }
 
-LOCKSTEP_HD Query query_of(const AttentionProblem& p, const Sequence& s, int i) {
-  if (s.fault != Fault::none) return {};
-  if (p.mask_indptr) return masked_query(p, s, i);
+LOCKSTEP_HD Query unmasked_query(const AttentionProblem& p, const Sequence& s, int i) {
   const int64_t tail = p.tail_lens ? p.tail_lens[s.first_token + i] : 0;
   if (p.tail_lens && (tail < 1 || tail > p.max_tail)) return {0, {}, nullptr, Fault::tail_len};
   const int position = p.tail_lens ? s.listed.end + static_cast<int>(tail) - 1 : s.first_position + i;
   return {position, reach(p, position, position).meet(stored(p, s, static_cast<int>(tail)))};
+}
+
+LOCKSTEP_HD Query query_of(const AttentionProblem& p, const Sequence& s, int i) {
+  if (s.fault != Fault::none) return {};
+  return p.mask_indptr ? masked_query(p, s, i) : unmasked_query(p, s, i);
 }
 
 /// A range that holds every key that one of `queries` sees. Unless a mask hides it, each listed key

@@ -43,7 +43,7 @@ LOCKSTEP_HD SequenceWork work_of(const AttentionProblem& p, const SchedulePolicy
   if (p.left >= 0 && p.right >= 0) longest = lesser(longest, p.left + p.right + policy.tile_rows);
   if (p.chunk > 0) longest = lesser(longest, p.chunk);
   w.longest = pieces(longest, policy.grid.block);
-  const int hidden = p.right >= 0 && !p.tail_lens ? greater(longest - (w.keys.size() - queries), 0) / 2 : 0;
+  const int hidden = p.left < 0 && p.right >= 0 && !p.tail_lens ? queries / 2 : 0;
   const int64_t blocks =
       int64_t{w.tiles} * greater(pieces(longest - lesser(hidden, longest / 2), policy.grid.block), 1);
   constexpr int64_t kMaxCost = 1 << 26;  // The sum over a warp fits 32 bits.

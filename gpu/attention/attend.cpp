@@ -1,0 +1,112 @@
+#include "gpu/attention/attend.h"
+
+#include "gpu/attention/geometry.h"
+#include "gpu/attention/tensor_map.h"
+#include "metadata/attention/workspace.h"
+#include "metadata/error.h"
+
+namespace lockstep::gpu::attention {
+namespace {
+
+static_assert(sizeof(WorkspaceHeader) <= kWorkspaceHeaderBytes && sizeof(SplitRow) == 32);
+static_assert(2 * geometry_of(HeadClass::latent).folded_bytes() <= kFoldedBytesPerWorker);
+
+/// The keys and values that concurrent tiles should share, out of an L2 cache of 50 MiB.
+constexpr int kCachedBytes = 24 << 20;
+
+void require_aligned(const Vectors& vectors, const char* name) {
+  const int unit = vectors.dtype == DType::e4m3 && vectors.width % 16 != 0 ? 8 : 16;
+  const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(vectors.data));
+  require(
+      (address | vectors.outer_bytes | vectors.row_bytes | vectors.head_bytes) % unit == 0,
+      "{} is at address {:#x} with strides of {}, {} and {} bytes; on the GPU all must be multiples of {}",
+      name, address, vectors.outer_bytes, vectors.row_bytes, vectors.head_bytes, unit);
+}
+
+void require_workspace(const Tensor& workspace) {
+  require(workspace && workspace.device == Device::cuda && workspace.is_contiguous() &&
+              reinterpret_cast<uintptr_t>(workspace.data) % 16 == 0,
+          "workspace must be contiguous device memory, aligned to 16 bytes");
+  require(workspace.bytes() >= kMinWorkspaceBytes, "workspace has {} bytes; it needs at least {}",
+          workspace.bytes(), kMinWorkspaceBytes);
+}
+
+/// Thin tiles, if no sequence is expected to have more rows.
+int tile_rows_for(const AttentionProblem& p, const Hints& hints, const Geometry& geometry) {
+  int64_t queries = p.cu_seqlens_q ? p.tokens - lesser(p.batch, p.tokens) + 1 : p.queries;
+  if (p.cu_seqlens_q && hints.max_seqlen_q > 0) queries = lesser<int64_t>(hints.max_seqlen_q, p.tokens);
+  return queries * p.group <= kThinRows ? kThinRows : geometry.max_tile_rows();
+}
+
+void divide_workspace(Params& params, const Tensor& workspace, int value_width) {
+  char* base = workspace.as<char>();
+  params.header = reinterpret_cast<WorkspaceHeader*>(base);
+  params.folded = reinterpret_cast<float4*>(base + kWorkspaceHeaderBytes);
+  if (most_segments(params.problem, params.policy.grid) <= 1) return;
+  const int64_t slots =
+      lesser<int64_t>((workspace.bytes() - kMinWorkspaceBytes) / slot_bytes(value_width), 1 << 23) / 4 * 4;
+  params.policy.pool_slots = static_cast<int>(slots);
+  params.pool.outputs = reinterpret_cast<float*>(base + kMinWorkspaceBytes);
+  params.pool.rows = reinterpret_cast<SplitRow*>(params.pool.outputs + slots * value_width);
+  params.pool.normalisers = reinterpret_cast<Normaliser*>(params.pool.rows + slots / 2);
+}
+
+template <DType kType>
+void launch(HeadClass head_class, const Params& params, Stream stream) {
+  switch (head_class) {
+    case HeadClass::h64:
+      return launch_attend<HeadClass::h64, kType>(params, stream);
+    case HeadClass::h128:
+      return launch_attend<HeadClass::h128, kType>(params, stream);
+    case HeadClass::h192:
+      return launch_attend<HeadClass::h192, kType>(params, stream);
+    case HeadClass::h256:
+      return launch_attend<HeadClass::h256, kType>(params, stream);
+    case HeadClass::latent:
+      return launch_attend<HeadClass::latent, kType>(params, stream);
+  }
+}
+
+}  // namespace
+
+void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspace, Stream stream) {
+  const int workers = lesser(device_info().multiprocessors, kMaxWorkers);
+  require_workspace(workspace);
+  if (p.tokens == 0 || p.batch == 0) return;
+  require_aligned(p.q, "q");
+  require_aligned(p.qv, "qv");
+  require_aligned(p.k, "k_cache");
+  require_aligned(p.v, "v_cache");
+  require_aligned(p.out, "out");
+
+  const HeadClass head_class = head_class_of(p);
+  const Geometry geometry = geometry_of(head_class);
+  Params params{};
+  params.problem = p;
+  params.policy = {
+      .grid = grid_of(p),
+      .tile_rows = tile_rows_for(p, hints, geometry),
+      .workers = workers,
+      .forced_parts = hints.num_splits > 1 ? static_cast<int>(lesser<int64_t>(hints.num_splits, 1 << 16)) : 0,
+      .cached_keys = kCachedBytes / ((p.k.width + p.v.width) * size_of(p.k.dtype))};
+  if (hints.trial_segment > 0) params.policy.grid.segment = hints.trial_segment;
+  params.shared = geometry.layout(params.policy.tile_rows);
+  divide_workspace(params, workspace, geometry.shape.value_width);
+  add_tensor_maps(params);
+
+  (p.compute_type == DType::bf16 ? launch<DType::bf16> : launch<DType::f16>)(head_class, params, stream);
+  if (params.policy.pool_slots > 0) launch_combine(params, stream);
+}
+
+uint32_t take_faults(const Tensor& workspace) {
+  require_workspace(workspace);
+  const Tensor faults = Tensor::view(&workspace.as<WorkspaceHeader>()->faults, DType::i32, {1}, Device::cuda);
+  const uint32_t met = *download(faults).as<uint32_t>();
+  if (met != 0) {
+    fill_bytes(faults, 0);
+    synchronize();
+  }
+  return met;
+}
+
+}  // namespace lockstep::gpu::attention

@@ -1,0 +1,131 @@
+// What the loading warpgroup tells the computing ones, and the barriers between them.
+#pragma once
+
+#include "gpu/attention/geometry.h"
+#include "gpu/ptx/barrier.cuh"
+
+namespace lockstep::gpu::attention {
+
+inline constexpr uint32_t kAllLanes = 0xffffffff;
+
+/// threadIdx.x, read afresh. The compiler would otherwise work out whatever depends on it before the main
+/// loop, and hold all that in registers.
+__device__ __forceinline__ uint32_t fresh_thread() {
+  uint32_t thread;
+  asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
+  return thread;
+}
+
+/// A work item with all that its warps need. One with no rows ends the kernel.
+struct Item : WorkItem {
+  Sequence sequence;
+  Range common;    ///< Keys that need no mask.
+  Range loadable;  ///< Listed keys that some query of the sequence sees, and so may be fetched unchecked.
+  int parts;
+  /// With several parts: the pool's slot for row 0 in this part and KV head, and its entry in Pool::rows.
+  int slot, split_row;
+  int slot_stride;
+};
+
+/// One block of keys for one item.
+struct alignas(16) Step {
+  enum Flag : uint32_t {
+    masked = 1,
+    opens_segment = 2,
+    closes_segment = 4,  ///< The one before it, that is.
+    last = 8,
+    boxed = 16,  ///< The copy engine fetches it.
+  };
+  static constexpr int kEveryQuery = -1;
+
+  int begin;  ///< The block's first position.
+  int end;    ///< Past the last key to count.
+  int owner;  ///< The one query whose tail the block holds, or kEveryQuery.
+  uint32_t flags;
+
+  [[nodiscard]] __device__ __forceinline__ bool has(Flag flag) const { return (flags & flag) != 0; }
+};
+
+/// A place in a ring of buffers, with the parity of its lap.
+struct RingPosition {
+  int index = 0;
+  int parity = 0;
+
+  __device__ __forceinline__ void advance(int size) {
+    if (++index == size) {
+      index = 0;
+      parity ^= 1;
+    }
+  }
+};
+
+struct Channel {
+  ptx::Barrier full, empty;
+};
+
+inline constexpr int kItemSlots = 4;
+
+struct Control {
+  Channel q, k[kMaxStages], v[kMaxStages], item[kItemSlots];
+  Step steps[kMaxStages];  ///< Sent with K.
+  Item items[kItemSlots];
+  Normaliser shared_rows[kWarpgroupRows];  ///< The latent form sends these with the weights.
+  unsigned long long batch_cost;
+  int batch_tiles;
+
+  __device__ __forceinline__ void init(int thread) {
+    constexpr int kTileChannels = 1 + 2 * kMaxStages;
+    constexpr int kComputingWarps = 2 * kWarpgroup / 32;
+    if (thread < kTileChannels + kItemSlots) {
+      Channel& channel = (&q)[thread];
+      // Every loading thread arrives for its share of a tile, and the first once more for the bulk copies.
+      channel.full.init(thread < kTileChannels ? kWarpgroup + 1 : 1);
+      channel.empty.init(kComputingWarps);
+    }
+    if (thread == 0) {
+      batch_cost = 0;
+      batch_tiles = 0;
+    }
+    ptx::fence_async_proxy();
+  }
+};
+static_assert(sizeof(Control) <= kControlBytes);
+
+enum NamedBarrier : int { kLoadersMeet = 1, kFirstTurn, kSecondTurn, kWeightsFull, kWeightsEmpty };
+
+/// The block's shared memory.
+struct Shared {
+  const SharedLayout& layout;
+
+  [[nodiscard]] __device__ __forceinline__ static char* base() {
+    extern __shared__ __align__(1024) char memory[];
+    return memory;
+  }
+  [[nodiscard]] __device__ __forceinline__ static uint32_t address(int offset) {
+    return ptx::shared_address(base()) + offset;
+  }
+  [[nodiscard]] __device__ __forceinline__ Control& control() const {
+    return *reinterpret_cast<Control*>(base() + layout.control);
+  }
+};
+
+/// A warpgroup's 64 rows are dealt to the tensor cores so that rows 0 to 31 are every thread's first row.
+__device__ __forceinline__ int tile_row_of(int matrix_row) {
+  return matrix_row / 16 * 8 + matrix_row % 8 + (matrix_row & 8) * 4;
+}
+
+/// The query and head of a sequence's row.
+struct RowName {
+  int query, head;
+};
+
+__device__ __forceinline__ RowName name_of_row(const AttentionProblem& p, int kv_head, int row) {
+  const int query = p.by_group.divide(row);
+  return {query, kv_head * p.group + row - query * p.group};
+}
+
+__device__ __forceinline__ void report(const Params& params, Fault fault) {
+  if (fault != Fault::none) atomicOr(&params.header->faults, 1U << static_cast<int>(fault));
+}
+
+}  // namespace lockstep::gpu::attention

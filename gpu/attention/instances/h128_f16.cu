@@ -1,0 +1,5 @@
+#include "gpu/attention/kernel.cuh"
+
+namespace lockstep::gpu::attention {
+template void launch_attend<HeadClass::h128, DType::f16>(const Params&, Stream);
+}  // namespace lockstep::gpu::attention

@@ -1,0 +1,5 @@
+#include "gpu/attention/kernel.cuh"
+
+namespace lockstep::gpu::attention {
+template void launch_attend<HeadClass::h192, DType::bf16>(const Params&, Stream);
+}  // namespace lockstep::gpu::attention

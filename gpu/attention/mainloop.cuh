@@ -1,0 +1,313 @@
+// The computing warpgroups: both matrix products and the softmax between them, for every variant and mode.
+#pragma once
+
+#include "gpu/attention/output.cuh"
+#include "gpu/ptx/copy.cuh"
+#include "gpu/ptx/wgmma.cuh"
+
+#ifndef X_QREG
+#define X_QREG 0
+#endif
+#ifndef X_TURNS
+#define X_TURNS 1
+#endif
+#ifndef X_FENCE
+#define X_FENCE 1
+#endif
+#ifndef X_EARLY
+#define X_EARLY 0
+#endif
+
+namespace lockstep::gpu::attention {
+
+template <HeadClass kClass, DType kType>
+class Mainloop {
+ public:
+  __device__ __forceinline__ Mainloop(const Params& params, int warpgroup)
+      : params_(params), control_(Shared{params.shared}.control()), warpgroup_(warpgroup) {}
+
+  __device__ __forceinline__ void run() {
+    if (warpgroup_ == 1) ptx::named_arrive<2 * kWarpgroup>(kLatent ? kWeightsEmpty : kFirstTurn);
+    for (RingPosition slot;; slot.advance(kItemSlots)) {
+      control_.item[slot.index].full.wait(slot.parity);
+      const Item& item = control_.items[slot.index];
+      const int rows = __shfl_sync(kAllLanes, item.rows.size(), 0);
+      if (rows == 0) return;
+      if constexpr (kLatent) {
+        attend_by_columns(item);
+      } else if (rows > warpgroup_ * kWarpgroupRows) {
+        attend_by_rows(item, rows > kWarpgroupRows);
+      } else {
+        sit_out();
+      }
+      release(control_.item[slot.index]);
+    }
+  }
+
+ private:
+  static constexpr Geometry kGeometry = geometry_of(kClass);
+  static constexpr bool kLatent = kGeometry.latent;
+  static constexpr int kBlock = kGeometry.shape.block, kKeyWidth = kGeometry.shape.key_width;
+  static constexpr int kColumns = kGeometry.columns();
+  static constexpr int kQBytes = kGeometry.q_bytes(), kKBytes = kGeometry.k_bytes(),
+                       kVBytes = kGeometry.v_bytes();
+  static constexpr int kPanelBytes = kBlock * ptx::kPanelRowBytes;
+  static constexpr int kQPanelBytes = kWarpgroupRows * ptx::kPanelRowBytes;
+  static constexpr bool kQInRegisters = X_QREG && kKeyWidth <= 128;
+  static constexpr bool kPreparesEarly = X_EARLY || kColumns > 128;
+  using Scores = typename Softmax<kBlock>::Scores;
+  using Weights = typename Softmax<kBlock>::Weights;
+  using Out = Output<kClass, kType>;
+
+  /// Each warpgroup has its own rows.
+  __device__ __forceinline__ void attend_by_rows(const Item& item, bool both) {
+    const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
+    Softmax<kBlock> softmax;
+    Out out(params_, warpgroup_);
+    Weights weights;
+    wait_for_queries();
+    Scores s;
+    Step step = wait_for_keys();
+    start_scores(s);
+    finish<0>(s);
+    release_keys(step);
+    if (rows.transformed || params_.problem.mask_indptr) {
+      take_blocks<false>(item, rows, both, step, s, softmax, weights, out);
+    } else {
+      take_blocks<true>(item, rows, both, step, s, softmax, weights, out);
+    }
+    if (!kPreparesEarly) prepare(out, item, rows, softmax, step);
+    wait_for_tile(control_.v[ring_.index], ring_.parity, step);
+    start_output(out, weights, ring_.index, step);
+    finish<0>(out.o);
+    release(control_.v[ring_.index]);
+    ring_.advance(params_.shared.stages);
+    out.finish(item, rows, softmax.open, 0);
+  }
+
+  /// From the first block's scores to the last block's weights. A block's softmax runs while the
+  /// tensor cores do the previous block's second product, and the two warpgroups take turns at them.
+  template <bool kPlain>
+  __device__ __forceinline__ void take_blocks(const Item& item, const Rows& rows, bool both, Step& step,
+                                              Scores& s, Softmax<kBlock>& softmax, Weights& weights,
+                                              Out& out) {
+    softmax.template take<kPlain>(params_.problem, item, rows, step, s);
+    softmax.template round<kType>(s, weights);
+    while (!step.has(Step::last)) {
+      const Step previous = step;
+      const RingPosition values = ring_;
+      ring_.advance(params_.shared.stages);
+      step = wait_for_keys();
+      if (X_TURNS && both) ptx::named_sync<2 * kWarpgroup>(kFirstTurn + warpgroup_);
+      start_scores(s);
+      if (!kPreparesEarly) prepare(out, item, rows, softmax, previous);
+      wait_for_tile(control_.v[values.index], values.parity, previous);
+      start_output(out, weights, values.index, previous);
+      if (X_TURNS && both) ptx::named_arrive<2 * kWarpgroup>(kSecondTurn - warpgroup_);
+      finish<1>(s);
+      release_keys(step);
+      softmax.template take<kPlain>(params_.problem, item, rows, step, s);
+      finish<0>(out.o);
+      ptx::pin(weights);
+      release(control_.v[values.index]);
+      softmax.template round<kType>(s, weights);
+      if (kPreparesEarly) prepare(out, item, rows, softmax, step);
+    }
+  }
+
+  /// The latent form. The first warpgroup computes the weights, and each does half of the output columns.
+  __device__ __forceinline__ void attend_by_columns(const Item& item) {
+    const Rows rows(params_, item, 0);
+    Softmax<kBlock> softmax;
+    Out out(params_, warpgroup_);
+    wait_for_queries();
+    Step step;
+    do {
+      Weights weights;
+      step = wait_for_keys();
+      if (warpgroup_ == 0) {
+        Scores s;
+        start_scores(s);
+        finish<0>(s);
+        softmax.template take<false>(params_.problem, item, rows, step, s);
+        softmax.template round<kType>(s, weights);
+        send(weights, softmax);
+      } else {
+        receive(weights, softmax, step);
+      }
+      if (step.has(Step::last)) release(control_.q);
+      prepare(out, item, rows, softmax, step);
+      start_output(out, weights, ring_.index, step);
+      finish<0>(out.o);
+      release(control_.k[ring_.index]);
+      ring_.advance(params_.shared.stages);
+    } while (!step.has(Step::last));
+    out.finish(item, rows, softmax.open, warpgroup_ * kColumns);
+  }
+
+  /// The second warpgroup, when a tile has no rows for it, only keeps the rings turning.
+  __device__ __forceinline__ void sit_out() {
+    control_.q.full.wait(q_parity_);
+    q_parity_ ^= 1;
+    release(control_.q);
+    for (bool last = false; !last; ring_.advance(params_.shared.stages)) {
+      control_.k[ring_.index].full.wait(ring_.parity);
+      last = __all_sync(kAllLanes, control_.steps[ring_.index].has(Step::last));
+      release(control_.k[ring_.index]);
+      control_.v[ring_.index].full.wait(ring_.parity);
+      release(control_.v[ring_.index]);
+    }
+  }
+
+  __device__ __forceinline__ static void release(Channel& channel) {
+    __syncwarp();
+    if (threadIdx.x % 32 == 0) channel.empty.arrive();
+  }
+
+  __device__ __forceinline__ void release_keys(const Step& step) {
+    release(control_.k[ring_.index]);
+    if (!kQInRegisters && step.has(Step::last)) release(control_.q);
+  }
+
+  __device__ __forceinline__ static void wait_for_tile(Channel& channel, int parity, const Step& step) {
+    channel.full.wait(parity);
+    if (X_FENCE && !step.has(Step::boxed)) ptx::fence_async_proxy();
+  }
+
+  __device__ __forceinline__ Step wait_for_keys() {
+    control_.k[ring_.index].full.wait(ring_.parity);
+    Step step = control_.steps[ring_.index];
+    step.flags = __shfl_sync(kAllLanes, step.flags, 0);  // Tells the compiler that the warp agrees.
+    if (X_FENCE && !step.has(Step::boxed)) ptx::fence_async_proxy();
+    return step;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t q_tile() const {
+    return Shared::address(kLatent ? 0 : warpgroup_ * kQBytes);
+  }
+
+  __device__ __forceinline__ void wait_for_queries() {
+    control_.q.full.wait(q_parity_);
+    q_parity_ ^= 1;
+    if constexpr (kQInRegisters) {
+      const int row = threadIdx.x % kWarpgroup / 32 * 16 + threadIdx.x % 16;
+#pragma unroll
+      for (int k = 0; k < kKeyWidth / 16; ++k) {
+        ptx::load_fragment(&q_[4 * k], q_tile() + k / 4 * kQPanelBytes +
+                                           ptx::swizzled(row, k % 4 * 2 + threadIdx.x % 32 / 16));
+      }
+      release(control_.q);
+    } else {
+      ptx::fence_async_proxy();
+    }
+  }
+
+  template <int kStep = 0>
+  __device__ __forceinline__ void score_steps(Scores& s, ptx::Descriptor q, ptx::Descriptor k) {
+    constexpr int kInPanel = kStep % 4 * 32;
+    if constexpr (kQInRegisters) {
+      ptx::wgmma<kType, kBlock>(s, &q_[4 * kStep], k + (kStep / 4 * kPanelBytes + kInPanel), kStep > 0);
+    } else {
+      ptx::wgmma<kType, kBlock>(s, q + (kStep / 4 * kQPanelBytes + kInPanel),
+                                k + (kStep / 4 * kPanelBytes + kInPanel), kStep > 0);
+    }
+    if constexpr (kStep + 1 < kKeyWidth / 16) score_steps<kStep + 1>(s, q, k);
+  }
+
+  __device__ __forceinline__ void start_scores(Scores& s) {
+    ptx::wgmma_fence();
+    score_steps(s, ptx::Descriptor::of(q_tile()),
+                ptx::Descriptor::of(Shared::address(params_.shared.keys + ring_.index * kKBytes)));
+    ptx::wgmma_commit();
+  }
+
+  __device__ __forceinline__ void start_output(Out& out, Weights& weights, int stage,
+                                               const Step& step) const {
+    constexpr int kN = kColumns < 128 ? kColumns : 128;
+    constexpr int kPartBytes = kN / ptx::kPanelWidth * kPanelBytes;
+    const int offset = kLatent
+                           ? params_.shared.keys + stage * kKBytes + warpgroup_ * (kColumns / kN) * kPartBytes
+                           : params_.shared.values + stage * kVBytes;
+    const ptx::Descriptor v = ptx::Descriptor::of(Shared::address(offset), kPanelBytes);
+    ptx::pin(out.o);
+    ptx::pin(weights);
+    ptx::wgmma_fence();
+#pragma unroll
+    for (int k = 0; k < kBlock / 16; ++k) {
+#pragma unroll
+      for (int part = 0; part < kColumns / kN; ++part) {
+        ptx::wgmma<kType, kN, true>(out.o + part * kN / 2, &weights[4 * k],
+                                    v + (part * kPartBytes + k * 16 * ptx::kPanelRowBytes),
+                                    k > 0 || !step.has(Step::opens_segment));
+      }
+    }
+    ptx::wgmma_commit();
+  }
+
+  /// Waits for the product into `accumulators`, leaving `kPending` later ones to run.
+  template <int kPending, int kCount>
+  __device__ __forceinline__ static void finish(float (&accumulators)[kCount]) {
+    ptx::wgmma_wait<kPending>();
+    ptx::pin(accumulators);
+  }
+
+  /// Readies the output for the weights of `step`.
+  __device__ __forceinline__ static void prepare(Out& out, const Item& item, const Rows& rows,
+                                                 const Softmax<kBlock>& softmax, const Step& step) {
+    if (step.has(Step::closes_segment)) out.fold_away(item, rows, softmax.closed);
+    out.scale(softmax.shrink);
+  }
+
+  /// Where a thread's weights 4i to 4i + 3 pass to the same thread of the other warpgroup.
+  [[nodiscard]] __device__ __forceinline__ uint32_t passed_weights(int i) const {
+    return Shared::address(params_.shared.values +
+                           (i * kWarpgroup + threadIdx.x % kWarpgroup) * sizeof(uint4));
+  }
+  [[nodiscard]] __device__ __forceinline__ Normaliser& passed_row(int h) const {
+    return control_.shared_rows[h * kThinRows + threadIdx.x % kWarpgroup / 4];
+  }
+
+  __device__ __forceinline__ void send(const Weights& weights, const Softmax<kBlock>& softmax) const {
+    ptx::named_sync<2 * kWarpgroup>(kWeightsEmpty);
+#pragma unroll
+    for (int i = 0; i < kBlock / 16; ++i) {
+      ptx::store_shared_16(passed_weights(i),
+                           {weights[4 * i], weights[4 * i + 1], weights[4 * i + 2], weights[4 * i + 3]});
+    }
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const Normaliser row{softmax.open[h].maximum, row_sum(softmax.open[h].sum)};
+      if (threadIdx.x % 4 == 0) passed_row(h) = row;
+    }
+    ptx::named_arrive<2 * kWarpgroup>(kWeightsFull);
+  }
+
+  /// Leaves `softmax` as if it had taken the block, with the whole of each sum in the first lane.
+  __device__ __forceinline__ void receive(Weights& weights, Softmax<kBlock>& softmax,
+                                          const Step& step) const {
+    if (step.has(Step::opens_segment)) softmax.close_segment();
+    ptx::named_sync<2 * kWarpgroup>(kWeightsFull);
+#pragma unroll
+    for (int i = 0; i < kBlock / 16; ++i) {
+      const uint4 four = ptx::load_shared_16(passed_weights(i));
+      weights[4 * i] = four.x, weights[4 * i + 1] = four.y, weights[4 * i + 2] = four.z,
+                  weights[4 * i + 3] = four.w;
+    }
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      const Normaliser row = passed_row(h);
+      softmax.shrink[h] = rescale(softmax.open[h].maximum, row.maximum);
+      softmax.open[h] = {row.maximum, threadIdx.x % 4 == 0 ? row.sum : 0.0F};
+    }
+    ptx::named_arrive<2 * kWarpgroup>(kWeightsEmpty);
+  }
+
+  const Params& params_;
+  Control& control_;
+  int warpgroup_;
+  RingPosition ring_;
+  int q_parity_ = 0;
+  uint32_t q_[kQInRegisters ? kKeyWidth / 4 : 1];
+};
+
+}  // namespace lockstep::gpu::attention

@@ -1,0 +1,56 @@
+// What the host hands to the attention kernels.
+#pragma once
+
+#include <cuda.h>
+#include <vector_types.h>
+
+#include "gpu/runtime.h"
+#include "metadata/attention/schedule.h"
+#include "reference/arithmetic.h"
+
+namespace lockstep::gpu::attention {
+
+/// The start of the workspace. Every call leaves `claimed` at zero.
+struct WorkspaceHeader {
+  int claimed;      ///< Work items taken from the queue.
+  int split_rows;   ///< Entries of Pool::rows in the latest call.
+  uint32_t faults;  ///< A bit for each Fault met.
+};
+
+/// A row whose parts wait to be folded. Part n is in slot `first_slot + n * slot_stride`.
+struct alignas(16) SplitRow {
+  int sequence, row, head;
+  int parts, first_slot, slot_stride;
+};
+
+/// A slot holds one row's state over one part.
+struct Pool {
+  SplitRow* rows;
+  Normaliser* normalisers;
+  float* outputs;  ///< As wide as the head class's values.
+};
+
+/// Byte offsets in shared memory. Q is at 0.
+struct SharedLayout {
+  int stages;
+  int keys, values, folded, control, size;
+};
+
+struct Params {
+  CUtensorMap k_map, v_map;
+  int box_rows;  ///< Keys in one box of the tensor maps. 0: there are no maps.
+  AttentionProblem problem;
+  SchedulePolicy policy;
+  SharedLayout shared;
+  WorkspaceHeader* header;
+  float4* folded;  ///< Each block's folded outputs, where shared memory has no room for them.
+  Pool pool;
+};
+
+/// Defined in kernel.cuh and instantiated in instances/.
+template <HeadClass kClass, DType kType>
+void launch_attend(const Params& params, Stream stream);
+
+void launch_combine(const Params& params, Stream stream);
+
+}  // namespace lockstep::gpu::attention

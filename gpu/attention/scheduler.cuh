@@ -1,0 +1,133 @@
+// Finds a block's next work item. Every block applies the rules of metadata/attention/schedule.h to the whole
+// batch, 32 sequences at a time, so no kernel has to run first.
+#pragma once
+
+#include "gpu/attention/control.cuh"
+
+namespace lockstep::gpu::attention {
+
+/// Called by every thread, before a __syncthreads. Returns the work of sequence threadIdx.x.
+__device__ __forceinline__ SequenceWork sum_batch(const Params& params, Control& control) {
+  const AttentionProblem& p = params.problem;
+  SequenceWork work;
+  const int lane = threadIdx.x % 32;
+  const int warp_first = threadIdx.x - lane;
+#pragma unroll 1
+  for (int first = (p.batch - 1) / kThreads * kThreads + warp_first; first >= 0; first -= kThreads) {
+    if (first >= p.batch) continue;
+    work = first + lane < p.batch ? work_of(p, params.policy, first + lane) : SequenceWork{};
+    if (blockIdx.x == 0) report(params, work.sequence.fault);
+    const unsigned cost = __reduce_add_sync(kAllLanes, static_cast<unsigned>(work.cost));
+    const int tiles = __reduce_add_sync(kAllLanes, work.tiles * p.kv_heads);
+    if (lane == 0) {
+      atomicAdd(&control.batch_cost, cost);
+      atomicAdd(&control.batch_tiles, tiles);
+    }
+  }
+  return work;
+}
+
+/// Run by one warp. Each lane holds one sequence of the 32 in hand.
+class Scheduler {
+ public:
+  __device__ __forceinline__ Scheduler(const Params& params, const Control& control,
+                                       const SequenceWork& first_work)
+      : params_(params),
+        load_(load_of(params.policy, control.batch_cost, control.batch_tiles)),
+        work_(first_work) {}
+
+  /// Asks for the next item's number. The answer is not needed until `fetch`.
+  __device__ __forceinline__ void claim() {
+    if (threadIdx.x == 0) claimed_ = atomicAdd(&params_.header->claimed, 1);
+  }
+
+  /// Writes the claimed item. A block's first item is given by its own number.
+  __device__ __forceinline__ void fetch(Item& item) {
+    const int claimed = __shfl_sync(kAllLanes, claimed_, 0);
+    const int number = claimed < 0 ? blockIdx.x : gridDim.x + claimed;
+    while (round_ != Round::done && number >= items_.total) take_more();
+    if (round_ != Round::done) {
+      if (number >= items_.before && number < items_.before + own_items_)
+        describe(item, number - items_.before);
+    } else if (threadIdx.x == 0) {
+      item.rows = {};
+      // Each item is followed by one claim, so this is the last claim of all.
+      if (claimed == items_.total - 1) params_.header->claimed = 0;
+      if (blockIdx.x == 0) params_.header->split_rows = split_rows_.total;
+    }
+  }
+
+ private:
+  /// A running sum over the sequences so far.
+  struct Sum {
+    int before = 0;  ///< This lane's sequence.
+    int total = 0;
+
+    __device__ __forceinline__ void add(int value) {
+      int through = value;
+#pragma unroll
+      for (int distance = 1; distance < 32; distance *= 2) {
+        const int earlier = __shfl_up_sync(kAllLanes, through, distance);
+        if (threadIdx.x >= distance) through += earlier;
+      }
+      before = total + through - value;
+      total += __shfl_sync(kAllLanes, through, 31);
+    }
+  };
+
+  __device__ __forceinline__ void take_more() {
+    const AttentionProblem& p = params_.problem;
+    if (next_ >= p.batch) {
+      round_ = round_ == Round::first_parts && has_other_parts_ ? Round::other_parts : Round::done;
+      if (round_ == Round::done) return;
+      next_ = 0;
+      if (p.batch > 32) slots_ = split_rows_ = {};
+    }
+    if (round_ == Round::first_parts || p.batch > 32) {
+      const int b = next_ + static_cast<int>(threadIdx.x);
+      if (next_ > 0 || round_ != Round::first_parts)
+        work_ = b < p.batch ? work_of(p, params_.policy, b) : SequenceWork{};
+      cut_sequences();
+    }
+    own_items_ = items_in(round_, p, work_, cut_);
+    items_.add(own_items_);
+    next_ += 32;
+  }
+
+  __device__ __forceinline__ void cut_sequences() {
+    const AttentionProblem& p = params_.problem;
+    cut_ = wanted_cut(p, params_.policy, load_, work_);
+    if (!__any_sync(kAllLanes, cut_.parts > 1 || cut_.tail_parts > 0)) return;
+    has_other_parts_ = true;
+    slots_.add(slots_of(p, work_, cut_));
+    slots_.total = lesser(slots_.total, params_.policy.pool_slots);
+    cut_ = fit_cut(p, work_, cut_, params_.policy.pool_slots - slots_.before);
+    split_rows_.add(cut_.parts > 1 ? work_.rows * p.kv_heads : 0);
+  }
+
+  __device__ __forceinline__ void describe(Item& item, int index) const {
+    const AttentionProblem& p = params_.problem;
+    const WorkItem work_item = item_of(round_, p, params_.policy, work_, cut_, index);
+    static_cast<WorkItem&>(item) = work_item;
+    item.sequence = work_.sequence;
+    item.common = common_to(p, work_.sequence, work_item.queries);
+    item.loadable = p.mask_indptr ? Range{} : work_.keys.meet(work_.sequence.listed);
+    item.parts = cut_.parts;
+    item.slot_stride = work_.rows * p.kv_heads;
+    item.slot = slots_.before + work_item.part * work_.rows * p.kv_heads + work_item.kv_head * work_.rows;
+    item.split_row = split_rows_.before + work_item.kv_head * work_.rows;
+  }
+
+  const Params& params_;
+  BatchLoad load_;
+  int claimed_ = -1;
+  Round round_ = Round::first_parts;
+  bool has_other_parts_ = false;
+  int next_ = 0;  ///< The first sequence not yet taken in this round.
+  SequenceWork work_;
+  Cut cut_;
+  int own_items_ = 0;
+  Sum items_, slots_, split_rows_;
+};
+
+}  // namespace lockstep::gpu::attention

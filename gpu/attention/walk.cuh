@@ -1,0 +1,67 @@
+// The steps of one work item, in order.
+#pragma once
+
+#include "gpu/attention/control.cuh"
+
+namespace lockstep::gpu::attention {
+
+struct LoadStep : Step {
+  int first;  ///< The first key to count.
+};
+
+/// Blocks of listed keys are walked once. A block that reaches the tails is walked once for each query that
+/// sees any of it. An item with no keys gets one empty step.
+class Walk {
+ public:
+  __device__ __forceinline__ Walk(const Params& params, const Item& item)
+      : params_(params), item_(item), key_(item.keys.begin), query_(item.queries.begin) {}
+
+  /// Replaces `step` by the next, if there is one. It does not set Step::last.
+  __device__ __forceinline__ bool next(LoadStep& step) {
+    const Grid& grid = params_.policy.grid;
+    while (key_ < item_.keys.end) {
+      const Range block = grid.block_at(key_);
+      Range keys{key_, lesser(block.end, item_.keys.end)};
+      int owner = Step::kEveryQuery;
+      if (keys.end > item_.sequence.listed.end) {
+        owner = query_++;
+        keys = keys.meet(unmasked_query(params_.problem, item_.sequence, owner).visible);
+      }
+      if (owner == Step::kEveryQuery || query_ == item_.queries.end) {
+        key_ = block.end;
+        query_ = item_.queries.begin;
+      }
+      if (keys.empty()) continue;
+      step = {{block.begin, keys.end, owner, flags_of(block, keys, owner)}, keys.begin};
+      return true;
+    }
+    return false;
+  }
+
+ private:
+  __device__ __forceinline__ uint32_t flags_of(Range block, Range keys, int owner) {
+    const Grid& grid = params_.policy.grid;
+    uint32_t flags = 0;
+    if (block.begin >= segment_end_) {
+      flags = Step::opens_segment | (segment_end_ > 0 ? Step::closes_segment : 0);
+      segment_end_ = grid.segment_at(block.begin).end;
+    }
+    if (owner != Step::kEveryQuery) return flags | Step::masked;
+    const auto fills = [&](Range range) {
+      return range.begin <= block.begin && block.begin + grid.block <= range.end;
+    };
+    if (!fills(item_.common.meet(keys))) flags |= Step::masked;
+    const int column =
+        static_cast<int>(item_.sequence.first_column) + block.begin - item_.sequence.listed.begin;
+    const bool aligned = params_.problem.form != KeyForm::paged || (column & (params_.box_rows - 1)) == 0;
+    if (params_.box_rows > 0 && aligned && fills(item_.loadable)) flags |= Step::boxed;
+    return flags;
+  }
+
+  const Params& params_;
+  const Item& item_;
+  int key_, query_;
+  int segment_end_ = 0;
+};
+
+}  // namespace lockstep::gpu::attention
