@@ -7,10 +7,11 @@
 namespace lockstep {
 namespace {
 
-constexpr auto kBatchFields = std::to_array<std::string_view>(
-    {"req_to_token", "req_pool_indices", "seq_lens", "extend_seq_lens", "extend_prefix_lens", "encoder_lens",
-     "out_cache_loc", "custom_mask", "raw_bs"});
-constexpr std::string_view kMapping = "full_to_swa_index_mapping";
+constexpr auto kBatchFields =
+    std::to_array<std::string_view>({"req_pool_indices", "seq_lens", "extend_seq_lens", "extend_prefix_lens",
+                                     "encoder_lens", "out_cache_loc", "custom_mask", "raw_bs"});
+/// The configuration may give these once for all.
+constexpr auto kPoolFields = std::to_array<std::string_view>({"req_to_token", "full_to_swa_index_mapping"});
 
 /// A batch need not repeat its mode.
 void require_same(const Fields& batch, const Fields& config, const char* name) {
@@ -32,6 +33,8 @@ GraphState::GraphState(std::string_view op, const Fields& config, Device device)
   for (const char* name : {"max_bs", "context_len"})
     require(find_field(config, name) != nullptr, "{} is missing", name);
   if (tensor_field(config, "encoder_lens")) config_["is_encoder_decoder"] = 1;
+  if (!tensor_field(config, kPoolFields[1])) config_.erase(std::string(kPoolFields[1]));
+  config_.try_emplace("req_to_token", Tensor());
   for (const std::string_view name : kBatchFields) config_[std::string(name)] = Tensor();
   fields_ = config_;
   for (const OutputLayout& output : layout(integer_field(config, "max_bs", 0))) {
@@ -68,9 +71,12 @@ Fields GraphState::capture(int64_t bs) const {
 
 void GraphState::replay(const Fields& batch, const ErrorFlag& flag, gpu::Stream stream) {
   for (const char* name : {"forward_mode", "is_draft_decode"}) require_same(batch, config_, name);
-  if (const Tensor& mapping = tensor_field(batch, kMapping)) {
-    require(buffer(kMapping).present, "{} is given, but the graph state was made without one", kMapping);
-    fields_.find(kMapping)->second = mapping;
+  for (const std::string_view name : kPoolFields) {
+    if (const Tensor& given = tensor_field(batch, name)) {
+      const auto known = fields_.find(name);
+      require(known != fields_.end(), "{} is given, but the graph state was made without one", name);
+      known->second = given;
+    }
   }
   for (const std::string_view name : kBatchFields) {
     const Field* given = find_field(batch, name);

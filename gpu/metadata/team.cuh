@@ -5,10 +5,10 @@
 #pragma once
 
 #include "gpu/metadata/block.cuh"
+#include "gpu/metadata/reporter.cuh"
 
 namespace lockstep::gpu::metadata {
 
-using rules::Cause;
 using rules::Source;
 using rules::Translation;
 using rules::Violation;
@@ -16,21 +16,13 @@ using rules::Violation;
 inline constexpr int kEntriesPerLane = 16;
 inline constexpr int kTileWidth = kLanes * kEntriesPerLane;
 
-inline __device__ __noinline__ void record(rules::ViolationRecord* flag, Cause cause, const char* name,
-                                           int64_t value, int64_t low, int64_t high, int64_t row,
-                                           int64_t column) {
-  if (__ldcg(&flag->claimed) == 0 && atomicCAS(&flag->claimed, 0, 1) == 0) {
-    flag->violation = {cause, name, value, low, high, row, column};
-  }
-}
-
 class Team {
  public:
   static constexpr bool kOnHost = false;
 
   const int step = static_cast<int>(blockIdx.y);
 
-  __device__ explicit Team(rules::ViolationRecord* flag) : flag_(flag) {}
+  __device__ explicit Team(rules::ViolationRecord* flag) : reporter_{flag} {}
 
   /// One warp's share of a row: kTileWidth entries of each copy, from entry `first` on.
   class Tile {
@@ -145,7 +137,7 @@ class Team {
 
   __device__ __forceinline__ void report(const Violation& v) {
     failed_ = true;
-    record(flag_, v.cause, v.name, v.value, v.low, v.high, v.row, v.column);
+    reporter_.report(v);
   }
 
   __device__ __forceinline__ void need(const rules::Output& output, int64_t rows, int64_t columns) {
@@ -242,7 +234,7 @@ class Team {
   }
   __device__ int first_tile() { return warp_id() * static_cast<int>(gridDim.x) + next_rank(); }
 
-  rules::ViolationRecord* flag_;
+  Reporter reporter_;
   unsigned rank_ = blockIdx.x;
   bool failed_ = false;
 };

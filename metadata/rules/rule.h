@@ -4,6 +4,7 @@
 #include <span>
 #include <variant>
 
+#include "metadata/rules/append.h"
 #include "metadata/rules/chunk_indices.h"
 #include "metadata/rules/dflash.h"
 #include "metadata/rules/drafts.h"
@@ -13,16 +14,32 @@
 
 namespace lockstep::rules {
 
-using Rule = std::variant<FlashMetadata, TritonMetadata, ServingMetadata, VirtualBatches, DecodeTables, BranchTables,
-                          JoinedTables, BlockIndices, KvIndices, WindowBuffer, UnifiedIndices, ChunkedPrefix, KvSplits,
-                          DraftIndices, DraftSlots, ChunkIndices, DraftBlock, AcceptBonus>;
+using Rule =
+    std::variant<FlashMetadata, TritonMetadata, ServingMetadata, VirtualBatches, DecodeTables, BranchTables,
+                 JoinedTables, BlockIndices, KvIndices, WindowBuffer, UnifiedIndices, ChunkedPrefix, KvSplits,
+                 DraftIndices, DraftSlots, ChunkIndices, DraftBlock, AcceptBonus, AppendSlots>;
 
 /// In the order of Rule's alternatives.
 inline constexpr std::array<std::string_view, std::variant_size_v<Rule>> kOps{
-    "fa_metadata", "triton_metadata", "serving_metadata", "local_virtual_batches", "normal_decode_set_metadata",
-    "draft_decode_set_expand_metadata", "swa_spec_page_table", "flashmla_kv_indices", "kv_indices",
-    "sliding_window_buffer", "unified_kv_indices", "chunked_prefix", "num_kv_splits", "draft_decode_kv_indices",
-    "draft_cache_locs", "chunk_indices", "dflash_prepare_draft_block", "dflash_accept_bonus"};
+    "fa_metadata",
+    "triton_metadata",
+    "serving_metadata",
+    "local_virtual_batches",
+    "normal_decode_set_metadata",
+    "draft_decode_set_expand_metadata",
+    "swa_spec_page_table",
+    "flashmla_kv_indices",
+    "kv_indices",
+    "sliding_window_buffer",
+    "unified_kv_indices",
+    "chunked_prefix",
+    "num_kv_splits",
+    "draft_decode_kv_indices",
+    "draft_cache_locs",
+    "chunk_indices",
+    "dflash_prepare_draft_block",
+    "dflash_accept_bonus",
+    "append_slots"};
 
 template <class R>
 concept Finishing = requires(const R& rule) { rule.needs_finish(); };

@@ -1,0 +1,71 @@
+// New tokens' K and V go to their slots.
+#pragma once
+
+#include "metadata/transform/team.h"
+#include "reference/rows/pieces.h"
+
+namespace lockstep::rows {
+
+/// K or V.
+struct StoredPart {
+  Vectors source;
+  Cache cache;
+  const float* scale = nullptr;
+
+  [[nodiscard]] LOCKSTEP_HD int pieces() const { return ceil_div(source.width, kPiece); }
+};
+
+/// A row is one head of one token.
+template <DType kFrom, DType kTo>
+struct Store {
+  StoredPart k, v;
+  rules::Input slots;
+  int heads = 0;
+
+  struct Row {
+    const char *k = nullptr, *v = nullptr;
+    char *k_cache = nullptr, *v_cache = nullptr;  ///< Null if the token is skipped.
+  };
+
+  [[nodiscard]] LOCKSTEP_HD int64_t rows() const { return slots.rows * heads; }
+  [[nodiscard]] LOCKSTEP_HD int pieces() const { return k.pieces() + v.pieces(); }
+
+  template <class Reporter>
+  LOCKSTEP_HD Row row(int64_t i, Reporter& reporter) const {
+    const auto token = static_cast<uint32_t>(i) / heads;
+    const auto head = static_cast<int>(i - int64_t{token} * heads);
+    const int64_t slot = slots[token];
+    if (slot < -1 || slot >= k.cache.slots) {
+      reporter.report({rules::Cause::slot, slots.name, slot, 0, k.cache.slots - 1, token});
+      return {};
+    }
+    if (slot < 0) return {};
+    return {k.source.at(token, 0, head), v.source.at(token, 0, head), k.cache.at(slot, head),
+            v.cache.at(slot, head)};
+  }
+
+  LOCKSTEP_HD void piece(const Row& row, int j) const {
+    if (row.k_cache == nullptr) return;
+    // One path for both parts, so that a warp does not diverge.
+    const bool is_key = j < k.pieces();
+    const int width = is_key ? k.source.width : v.source.width;
+    const int index = is_key ? j : j - k.pieces();
+    const auto given = Piece<kFrom>::load(is_key ? row.k : row.v, index, width);
+    convert(given, is_key ? k.scale : v.scale).store(is_key ? row.k_cache : row.v_cache, index, width);
+  }
+
+ private:
+  /// The quotient is rounded to the input's type first, as dividing a tensor in place does.
+  static LOCKSTEP_HD Piece<kTo> convert(const Piece<kFrom>& given, const float* scale) {
+    if constexpr (kFrom == kTo) {
+      return given;
+    } else {
+      const float divisor = scale != nullptr ? *scale : 1;
+      Piece<kTo> stored;
+      for (int i = 0; i < kPiece; ++i) stored.set(i, round_to(kFrom, given.get(i) / divisor));
+      return stored;
+    }
+  }
+};
+
+}  // namespace lockstep::rows
