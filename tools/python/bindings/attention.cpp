@@ -15,7 +15,7 @@ nb::object attend_tensors(nb::handle q, const nb::dict& keywords, nb::object out
   AttentionResult result{call.output(out, "out"), {}};
   if (!result.out) std::tie(out, result.out) = call.empty(layout.out_type, layout.out_shape);
   nb::object lse;
-  if (scalar_from<bool>(want_lse, "return_softmax_lse")) {
+  if (!want_lse.is_none() && scalar_from<bool>(want_lse, "return_softmax_lse")) {
     std::tie(lse, result.lse) = call.empty(DType::f32, layout.lse_shape);
   }
   const Tensor workspace = call.on_gpu() ? call.workspace(workspace_bytes(args)) : Tensor{};

@@ -147,7 +147,7 @@ def _answer(function: Function, device: torch.device | str, path: Path) -> str:
 def _call(function: Function, arguments: dict[str, Any]) -> Any:
     parameters = inspect.signature(function).parameters
     q, k, v = (arguments.pop(name) for name in ("q", "k_cache", "v_cache"))
-    keywords = {
+    keywords: dict[str, Any] = {
         "max_seqlen_q": _longest(arguments.get("cu_seqlens_q")),
         "return_softmax_lse": True,
     } | arguments
