@@ -11,7 +11,8 @@ __global__ void __launch_bounds__(kThreads, 1)
     write_kernel(const __grid_constant__ Rule rule, rules::ViolationRecord* flag) {
   Team team(flag);
   const auto sizes = rule.measure(team);
-  if (!team.failed()) rule.write(team, sizes);
+  if (!team.failed()) return rule.write(team, sizes);
+  if constexpr (requires { rule.abandon(team); }) rule.abandon(team);
 }
 
 template <class Rule>
@@ -44,7 +45,8 @@ void launch(const Rule& rule, const rules::Binder& fields, rules::ViolationRecor
 }  // namespace
 }  // namespace metadata
 
-void launch_rule(const rules::Rule& rule, const rules::Binder& fields, rules::ViolationRecord* flag, Stream stream) {
+void launch_rule(const rules::Rule& rule, const rules::Binder& fields, rules::ViolationRecord* flag,
+                 Stream stream) {
   std::visit([&](const auto& alternative) { metadata::launch(alternative, fields, flag, stream); }, rule);
 }
 

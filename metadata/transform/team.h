@@ -5,6 +5,8 @@
 //   Sizes measure(team)          checks the lengths, and says what it needs of each output
 //   void write(team, sizes)      runs only if measure found nothing wrong
 //   void finish(team)            optional; runs after all of write if needs_finish(), and may read outputs
+//   void abandon(team)           optional; on the GPU, runs in place of write if measure found something
+//   wrong
 //
 // Every member of a team makes the same calls in the same order:
 //   survey<Sizes>(n, f(i, sizes))      tallies n items; Sizes holds only Tally members; all get the result
@@ -48,7 +50,8 @@ LOCKSTEP_HD int checked_count(Team& team, const Input& list, int64_t i, int low,
 template <class Team>
 LOCKSTEP_HD int checked_rise(Team& team, const Input& offsets, int i, int least, int64_t limit = kMaxInt) {
   const int64_t begin = checked_count(team, offsets, i, 0, limit);
-  return static_cast<int>(checked(team, offsets, i + 1, begin + least, lesser<int64_t>(limit, kMaxInt)) - begin);
+  return static_cast<int>(checked(team, offsets, i + 1, begin + least, lesser<int64_t>(limit, kMaxInt)) -
+                          begin);
 }
 
 template <class Team>
