@@ -24,6 +24,12 @@ rows::Cache describe_cache(const Tensor& tensor, const char* name, Device device
   return cache;
 }
 
+rules::Input describe_list(const Tensor& list, const char* name, Device device) {
+  require(!list || list.device == device, "{} is on {}, but loc is on {}", name, name_of(list.device),
+          name_of(device));
+  return {index_list(list, name), name, list.shape[0]};
+}
+
 const float* describe_scale(const Tensor& scale, const char* name, Device device) {
   if (!scale) return nullptr;
   if (scale.dtype != DType::f32 || scale.elements() != 1 || scale.device != device) {
@@ -45,16 +51,16 @@ void require_fit(const Tensor& source, const Tensor& cache, const char* name, co
 }
 
 rows::Operation store_operation(const rows::StoredPart& k, const rows::StoredPart& v,
-                                const rules::Input& slots, int heads) {
+                                const rules::Input& slots, const rules::Input& mapping, int heads) {
   using enum DType;
   const DType from = k.source.dtype;
   const DType to = k.cache.vectors.dtype;
-  if (from == to && (to == bf16 || to == f16)) return rows::Store<bf16, bf16>{k, v, slots, heads};
-  if (from == e4m3 && to == e4m3) return rows::Store<e4m3, e4m3>{k, v, slots, heads};
-  if (from == bf16 && to == e4m3) return rows::Store<bf16, e4m3>{k, v, slots, heads};
-  if (from == f16 && to == e4m3) return rows::Store<f16, e4m3>{k, v, slots, heads};
-  if (from == bf16 && to == f16) return rows::Store<bf16, f16>{k, v, slots, heads};
-  if (from == f16 && to == bf16) return rows::Store<f16, bf16>{k, v, slots, heads};
+  if (from == to && (to == bf16 || to == f16)) return rows::Store<bf16, bf16>{k, v, slots, mapping, heads};
+  if (from == e4m3 && to == e4m3) return rows::Store<e4m3, e4m3>{k, v, slots, mapping, heads};
+  if (from == bf16 && to == e4m3) return rows::Store<bf16, e4m3>{k, v, slots, mapping, heads};
+  if (from == f16 && to == e4m3) return rows::Store<f16, e4m3>{k, v, slots, mapping, heads};
+  if (from == bf16 && to == f16) return rows::Store<bf16, f16>{k, v, slots, mapping, heads};
+  if (from == f16 && to == bf16) return rows::Store<f16, bf16>{k, v, slots, mapping, heads};
   refuse(
       "k has type {} and k_cache {}; bfloat16 and float16 go into those or float8_e4m3fn, which goes only "
       "into itself",
@@ -111,7 +117,8 @@ void run_move(rows::Move move, std::span<const PooledCache> caches, Device devic
 void store_kv(const StoreArgs& args, const ErrorFlag& flag, gpu::Stream stream) {
   require(args.loc.present, "loc is missing");
   const Device device = args.loc.device;
-  const rules::Input slots{index_list(args.loc, "loc"), "loc", args.loc.shape[0]};
+  const rules::Input slots = describe_list(args.loc, "loc", device);
+  const rules::Input mapping = describe_list(args.mapping, "full_to_swa_index_mapping", device);
   const rows::StoredPart k{head_vectors(args.k, "k", device), describe_cache(args.k_cache, "k_cache", device),
                            describe_scale(args.k_scale, "k_scale", device)};
   const rows::StoredPart v{head_vectors(args.v, "v", device), describe_cache(args.v_cache, "v_cache", device),
@@ -121,7 +128,7 @@ void store_kv(const StoreArgs& args, const ErrorFlag& flag, gpu::Stream stream) 
   require(v.cache.slots == k.cache.slots, "v_cache has {} slots, but k_cache has {}", v.cache.slots,
           k.cache.slots);
   require_rows(slots.rows * args.k.shape[1], "tokens x heads");
-  run_rows(store_operation(k, v, slots, static_cast<int>(args.k.shape[1])), device, &flag, stream);
+  run_rows(store_operation(k, v, slots, mapping, static_cast<int>(args.k.shape[1])), device, &flag, stream);
 }
 
 StoreArgs mla_store(const Tensor& loc, const Tensor& latent, const Tensor& rotary, const Tensor& cache) {

@@ -21,6 +21,7 @@ struct StoreArgs {
   /// fp32, one element each; may be absent. If the cache has another type than the input, a value is divided
   /// by its scale, rounded to the input's type, and converted with no clamp. Otherwise its bits are copied.
   Tensor k_scale, v_scale;
+  Tensor mapping;  ///< For a layer in the window pool: full_to_swa_index_mapping, which `loc` goes through.
 };
 
 void store_kv(const StoreArgs& args, const ErrorFlag& flag = ErrorFlag(), gpu::Stream stream = nullptr);

@@ -55,7 +55,7 @@ void Backend::prepare(const Fields& batch, gpu::Stream stream) {
       eager_batch_[output.name] = eager_buffers_[output.name].get(device_, output.dtype, output.shape);
   }
   run_transform(kOp, eager_batch_, flag_, stream);
-  prepared_.emplace(eager_batch_, eager_batch_, integer_field(eager_batch_, "page_size", 1));
+  prepared_.emplace(eager_batch_, eager_batch_, config_);
   const std::vector<int64_t> counts = index_values(tensor_field(eager_batch_, "extend_seq_lens_cpu"));
   if (!counts.empty()) prepared_->max_queries = std::ranges::max(counts);
 }
@@ -75,7 +75,7 @@ GraphState& Backend::graph_state(const Fields& mode) {
 }
 
 void Backend::capture(const Fields& mode, int64_t bs) {
-  prepared_.emplace(mode, graph_state(mode).capture(bs), integer_field(config_, "page_size", 1));
+  prepared_.emplace(mode, graph_state(mode).capture(bs), config_);
   prefix_chunks_.reset();
   eager_batch_.clear();
 }
@@ -86,12 +86,14 @@ void Backend::replay(const Fields& batch, gpu::Stream stream) {
 
 void Backend::store(const Layer& layer, const LayerCall& call, gpu::Stream stream) {
   require(prepared_.has_value(), "no batch is prepared; call prepare or capture first");
-  if (call.k && prepared_->cu_seqlens_q) store_kv(store_args(*prepared_, layer, call), flag_, stream);
+  if (call.k && prepared_->cu_seqlens_q)
+    store_kv(store_args(*prepared_, layer, trimmed(*prepared_, call)), flag_, stream);
 }
 
-void Backend::forward(const Layer& layer, const LayerCall& call, gpu::Stream stream) {
+void Backend::forward(const Layer& layer, const LayerCall& padded, gpu::Stream stream) {
   require(prepared_.has_value(), "no batch is prepared; call prepare or capture first");
   if (!prepared_->cu_seqlens_q) return;  // An idle batch with no request.
+  const LayerCall call = trimmed(*prepared_, padded);
   const AttentionArgs args = attention_args(*prepared_, layer, call);
   describe(args, call.result);  // A bad call must not change the cache.
   store(layer, call, stream);

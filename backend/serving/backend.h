@@ -38,7 +38,7 @@ class Backend {
   void replay(const Fields& batch, gpu::Stream stream = nullptr);
 
   /// Stores the new K/V, then attends to the cache.
-  void forward(const Layer& layer, const LayerCall& call, gpu::Stream stream = nullptr);
+  void forward(const Layer& layer, const LayerCall& padded, gpu::Stream stream = nullptr);
   /// The store alone.
   void store(const Layer& layer, const LayerCall& call, gpu::Stream stream = nullptr);
 

@@ -30,7 +30,7 @@ struct Layer {
   Tensor k_scale, v_scale;      ///< fp32, one element each, for an fp8 cache. MLA is never scaled.
 };
 
-/// All [tokens, heads, size], with the requests back to back.
+/// All [tokens, heads, size], with the requests back to back. Rows past the batch's queries are not computed.
 struct LayerCall {
   Tensor q;
   Tensor k, v;  ///< The new tokens, which are stored first. Absent if the cache has them already.
@@ -39,8 +39,9 @@ struct LayerCall {
   AttentionResult result;  ///< Its LSE is [heads, tokens], and may be absent.
 
   int64_t step = 0;  ///< Of a draft decode whose batch covers all steps.
-  /// Where a cross-attention layer stores the encoder's `k` and `v`. Other layers follow req_to_token.
-  Tensor encoder_out_cache_loc;
+  /// The full pool's slots for `k` and `v`. By default they follow req_to_token, and padding is not stored.
+  /// A cross-attention layer, whose `k` and `v` are the encoder's, has no default.
+  Tensor out_cache_loc;
 };
 
 }  // namespace lockstep

@@ -60,7 +60,7 @@ void set_operands(AttentionArgs& args, const Layer& layer, const LayerCall& call
 
 }  // namespace
 
-PreparedBatch::PreparedBatch(const Fields& batch, const Fields& outputs, int64_t page_size)
+PreparedBatch::PreparedBatch(const Fields& batch, const Fields& outputs, const Fields& config)
     : cache_seqlens(tensor_field(outputs, "cache_seqlens")),
       cu_seqlens_q(tensor_field(outputs, "cu_seqlens_q")),
       cache_leftpad(tensor_field(outputs, "cache_leftpad")),
@@ -71,10 +71,22 @@ PreparedBatch::PreparedBatch(const Fields& batch, const Fields& outputs, int64_t
            tensor_field(outputs, "store_slots")},
       window{tensor_field(outputs, "swa_page_table"), tensor_field(outputs, "swa_tail_slots"),
              tensor_field(outputs, "swa_store_slots")},
-      page_size(page_size),
-      max_queries(cu_seqlens_q ? full.store_slots.shape[1] / cache_seqlens.shape[1] : 0),
+      mapping(tensor_field(config, "full_to_swa_index_mapping")),
+      page_size(integer_field(config, "page_size", 1)),
+      max_queries(cu_seqlens_q ? queries() / cache_seqlens.shape[1] : 0),
       speculative(std::get<std::string>(batch.at("forward_mode")) == "TARGET_VERIFY" ||
                   integer_field(batch, "is_draft_decode", 0) != 0) {}
+
+LayerCall trimmed(const PreparedBatch& batch, LayerCall call) {
+  const auto trim = [&](Tensor& tensor, int axis) {
+    if (tensor.rank() > axis && tensor.shape[axis] > batch.queries()) tensor.shape[axis] = batch.queries();
+  };
+  for (Tensor* tensor : {&call.q, &call.q_rope, &call.result.out}) trim(*tensor, 0);
+  trim(call.result.lse, 1);
+  if (call.out_cache_loc) return call;
+  for (Tensor* tensor : {&call.k, &call.k_rope, &call.v}) trim(*tensor, 0);
+  return call;
+}
 
 AttentionArgs layer_args(const Layer& layer) {
   AttentionArgs args{.sinks = layer.sinks,
@@ -91,7 +103,7 @@ AttentionArgs layer_args(const Layer& layer) {
 AttentionArgs attention_args(const PreparedBatch& batch, const Layer& layer, const LayerCall& call) {
   AttentionArgs args = layer_args(layer);
   set_operands(args, layer, call, batch.page_size);
-  const int64_t tokens = batch.full.store_slots.shape[1];
+  const int64_t tokens = batch.queries();
   if (args.q.rank() != 3 || args.q.shape[0] != tokens) {
     refuse("q has shape {}; the prepared batch needs [{}, heads, size]", to_string(args.q.shape), tokens);
   }
@@ -118,15 +130,17 @@ AttentionArgs attention_args(const PreparedBatch& batch, const Layer& layer, con
 }
 
 StoreArgs store_args(const PreparedBatch& batch, const Layer& layer, const LayerCall& call) {
-  const bool cross = layer.kind == LayerKind::cross;
-  require(!cross || call.encoder_out_cache_loc,
-          "encoder_out_cache_loc is missing; a cross-attention layer's k needs it");
+  require(layer.kind != LayerKind::cross || call.out_cache_loc,
+          "out_cache_loc is missing; a cross-attention layer's k needs it");
   const Tensor loc =
-      cross ? call.encoder_out_cache_loc : row_of(tables_of(batch, layer).store_slots, call.step);
-  if (layer.latent_size == 0)
-    return {loc, call.k, call.v, layer.k_cache, layer.v_cache, layer.k_scale, layer.v_scale};
-  const auto [latent, rotary] = split_latent(call.k, call.k_rope, "k", layer.latent_size);
-  return mla_store(loc, latent, rotary, layer.k_cache);
+      call.out_cache_loc ? call.out_cache_loc : row_of(tables_of(batch, layer).store_slots, call.step);
+  StoreArgs args{loc, call.k, call.v, layer.k_cache, layer.v_cache, layer.k_scale, layer.v_scale};
+  if (layer.latent_size > 0) {
+    const auto [latent, rotary] = split_latent(call.k, call.k_rope, "k", layer.latent_size);
+    args = mla_store(loc, latent, rotary, layer.k_cache);
+  }
+  if (call.out_cache_loc && layer.in_window_pool) args.mapping = batch.mapping;
+  return args;
 }
 
 }  // namespace lockstep

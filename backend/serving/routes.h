@@ -14,12 +14,18 @@ struct PreparedBatch {
 
   Tensor cache_seqlens, cu_seqlens_q, cache_leftpad, tail_lens, encoder_seqlens, encoder_page_table;
   Tables full, window;
+  Tensor mapping;
   int64_t page_size = 1;
   int64_t max_queries = 0;  ///< Of one request. At first the mean, which is right unless the batch extends.
   bool speculative = false;
 
-  PreparedBatch(const Fields& batch, const Fields& outputs, int64_t page_size);
+  PreparedBatch(const Fields& batch, const Fields& outputs, const Fields& config);
+
+  [[nodiscard]] int64_t queries() const { return full.store_slots.shape[1]; }
 };
+
+/// The call without the rows that follow the batch's queries.
+LayerCall trimmed(const PreparedBatch& batch, LayerCall call);
 
 /// The layer's scale, cap, temperature, sinks and mask, and no tensor of the call.
 AttentionArgs layer_args(const Layer& layer);

@@ -1,6 +1,7 @@
 // The claims about metadata.
 #include "backend/device.h"
 #include "backend/graph_state.h"
+#include "property_tests/harness/device_copy.h"
 #include "property_tests/metadata/op_inputs.h"
 #include "property_tests/property.h"
 #include "reference/audit/audit.h"
@@ -209,10 +210,15 @@ void spoiled_input(Trial& trial) {
   const bool refused = is_refused([&, op = op, &fields = fields] { run_transform(op, fields); });
   if (refused) expect_equal(op, fields, before);
   if (trial.device() == Device::cpu) return;
-  const Fields placed = to_device(Device::cuda, before);
+  Fields placed = before;
+  std::vector<Tensor*> arrays;
+  for (auto& [name, field] : placed) {
+    if (auto* tensor = std::get_if<Tensor>(&field)) arrays.push_back(tensor);
+  }
+  const DeviceCopy copy(arrays);
   const bool flagged = is_refused([&, op = op] {
     const ErrorFlag flag(Device::cuda);
-    run_transform(op, placed, flag);
+    run_transform(op, placed, flag, thread_stream());
     flag.check();
   });
   expect(flagged == refused, "{}: the CPU {} the input, but the GPU does not", op,

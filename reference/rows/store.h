@@ -19,7 +19,7 @@ struct StoredPart {
 template <DType kFrom, DType kTo>
 struct Store {
   StoredPart k, v;
-  rules::Input slots;
+  rules::Input slots, mapping;
   int heads = 0;
 
   struct Row {
@@ -34,12 +34,18 @@ struct Store {
   LOCKSTEP_HD Row row(int64_t i, Reporter& reporter) const {
     const auto token = static_cast<uint32_t>(i) / heads;
     const auto head = static_cast<int>(i - int64_t{token} * heads);
-    const int64_t slot = slots[token];
-    if (slot < -1 || slot >= k.cache.slots) {
-      reporter.report({rules::Cause::slot, slots.name, slot, 0, k.cache.slots - 1, token});
+    const int64_t given = slots[token];
+    if (given == -1) return {};
+    const int64_t limit = mapping ? mapping.rows : k.cache.slots;
+    if (given < 0 || given >= limit) {
+      reporter.report({rules::Cause::slot, slots.name, given, 0, limit - 1, token});
       return {};
     }
-    if (slot < 0) return {};
+    const int64_t slot = mapping ? mapping[given] : given;
+    if (slot < 0 || slot >= k.cache.slots) {
+      reporter.report({rules::Cause::mapped_slot, slots.name, given, 0, k.cache.slots - 1, token});
+      return {};
+    }
     return {k.source.at(token, 0, head), v.source.at(token, 0, head), k.cache.at(slot, head),
             v.cache.at(slot, head)};
   }

@@ -1,0 +1,145 @@
+// Times every metadata transform. tools/eager_metadata times the same work as PyTorch operations.
+#include <chrono>
+
+#include "backend/transforms.h"
+#include "property_tests/metadata/op_inputs.h"
+#include "tools/bench/suite.h"
+
+namespace lockstep::bench {
+namespace {
+
+using props::BatchMode;
+using props::Model;
+
+struct Size {
+  int requests, length;
+};
+
+/// A batch in one mode. `queries` is for the modes that extend.
+struct Variant {
+  const char* op;
+  const char* name;
+  BatchMode mode;
+  Model model;
+  int queries = 1;
+  bool replays = false;
+};
+
+constexpr Model kChain{.steps = 3, .draft_tokens = 4};
+constexpr Model kTree{.topk = 4, .steps = 3, .draft_tokens = 8};
+constexpr BatchMode kDraft{"DECODE", true};
+constexpr BatchMode kVerify{"TARGET_VERIFY"};
+
+constexpr auto kVariants = std::to_array<Variant>({
+    {"fa_metadata", "decode", {}, {}},
+    {"fa_metadata", "decode, replay", {}, {}, 1, true},
+    {"fa_metadata", "decode, page 64", {}, {.page_size = 64}},
+    {"fa_metadata", "decode, window pool", {}, {.window = 1023, .mapped = true}},
+    {"fa_metadata", "decode, encoder", {}, {.encodes = true}},
+    {"fa_metadata", "decode, local", {}, {.chunk = 2048}},
+    {"fa_metadata", "extend", {"EXTEND"}, {}, 256},
+    {"fa_metadata", "extend, local", {"EXTEND"}, {.chunk = 2048}, 256},
+    {"fa_metadata", "draft extend", {"DRAFT_EXTEND"}, kChain, 4},
+    {"fa_metadata", "verify, chain", kVerify, kChain},
+    {"fa_metadata", "verify, tree", kVerify, kTree},
+    {"fa_metadata",
+     "verify, tree, window",
+     kVerify,
+     {.topk = 4, .steps = 3, .draft_tokens = 8, .window = 1023}},
+    {"fa_metadata", "draft decode, chain", kDraft, kChain},
+    {"fa_metadata", "draft decode, tree", kDraft, kTree},
+    {"fa_metadata", "draft decode, tree, page 64", kDraft, {.page_size = 64, .topk = 4, .steps = 3}},
+    {"triton_metadata", "decode", {}, {}},
+    {"triton_metadata", "extend", {"EXTEND"}, {}, 256},
+    {"triton_metadata", "verify", kVerify, kTree},
+    {"triton_metadata", "draft decode", kDraft, kTree},
+    {"serving_metadata", "decode", {}, {}},
+    {"serving_metadata", "decode, page 64", {}, {.page_size = 64}},
+    {"serving_metadata", "verify, tree", kVerify, kTree},
+    {"serving_metadata", "draft decode, tree", kDraft, kTree},
+});
+
+constexpr int kEncoderTokens = 128;
+
+Model sized(Model model, Size size) {
+  model.context = round_up(size.length + model.draft_room() + (model.encodes ? kEncoderTokens : 0), 64);
+  return model;
+}
+
+Fields batch_of(const Variant& variant, Size size) {
+  props::Rng rng(1);
+  const Model model = sized(variant.model, size);
+  const props::RequestPlan request{size.length, variant.queries, model.encodes ? kEncoderTokens : 0};
+  Fields batch = make_batch(model, {variant.mode, std::vector(size.requests, request)}, size.requests, rng);
+  if (variant.replays) batch["max_bs"] = size.requests;
+  return batch;
+}
+
+/// Inputs and outputs, and nothing that the op does not look for.
+Fields placed(std::string_view op, const Fields& inputs, Device device) {
+  Fields used;
+  for (const char* name : transform_layout(op, inputs).fields) {
+    if (const Field* field = find_field(inputs, name)) used[name] = *field;
+  }
+  used = to_device(device, used);
+  allocate_outputs(op, used, device);
+  return used;
+}
+
+int64_t bytes_in(const Fields& fields) {
+  int64_t bytes = 0;
+  for (const auto& [name, field] : fields) {
+    if (const auto* tensor = std::get_if<Tensor>(&field)) bytes += tensor->bytes();
+  }
+  return bytes;
+}
+
+/// The kernel's time with a cold L2 cache, and the median time from the call to the end of the wait for it.
+std::vector<io::Cell> time_call(std::string_view op, const char* variant, Size size, const Fields& inputs,
+                                Device device) {
+  constexpr int kMostCopies = 16;
+  std::vector<Fields> copies{placed(op, inputs, device)};
+  const ErrorFlag flag(device);
+  io::Cell kernel;
+  if (device == Device::cuda) {
+    while (std::ssize(copies) < std::min(copies_for(bytes_in(copies[0])), kMostCopies))
+      copies.push_back(placed(op, inputs, device));
+    kernel = graph_microseconds(static_cast<int>(copies.size()), [&](int copy, gpu::Stream stream) {
+      run_transform(op, copies[copy], flag, stream);
+    });
+  }
+  std::vector<double> calls(device == Device::cuda ? 101 : 5);
+  for (double& time : calls) {
+    const auto start = std::chrono::steady_clock::now();
+    run_transform(op, copies[0], flag);
+    if (device == Device::cuda) gpu::synchronize();
+    time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
+  }
+  std::ranges::sort(calls);
+  flag.check();
+  return {std::string(op),      variant, int64_t{size.requests},
+          int64_t{size.length}, kernel,  calls[calls.size() / 2]};
+}
+
+std::vector<io::Table> time_metadata(Device device) {
+  io::Table table{"metadata", {"op", "variant", "requests", "tokens", "kernel_us", "call_us"}};
+  for (const Size size : {Size{8, 1024}, Size{256, 8192}}) {
+    for (const Variant& variant : kVariants) {
+      table.rows.push_back(time_call(variant.op, variant.name, size, batch_of(variant, size), device));
+    }
+    const Model model =
+        sized({.topk = 4, .steps = 3, .draft_tokens = 8, .window = 1023, .chunk = 2048}, size);
+    for (const std::string_view op : transform_names()) {
+      if (props::takes_batch(op)) continue;
+      props::Rng rng(1);
+      const std::vector requests(size.requests, props::RequestPlan{size.length, size.length / 2});
+      table.rows.push_back(time_call(op, "", size, op_inputs(op, model, requests, rng), device));
+    }
+  }
+  return {table};
+}
+
+const Registered<Suite> entry{{"metadata", "Every metadata transform", Needs::any_device, time_metadata}};
+
+}  // namespace
+}  // namespace lockstep::bench

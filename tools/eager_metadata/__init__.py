@@ -1,0 +1,1 @@
+"""SGLang's metadata formulas as eager PyTorch operations, timed beside `lockstep bench metadata`."""

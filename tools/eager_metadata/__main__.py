@@ -1,0 +1,124 @@
+import argparse
+import json
+import statistics
+import subprocess
+import time
+from typing import Any
+
+import torch
+
+from .formulas import MODES, Batch, Mode
+
+
+def make_batch(mode: Mode, requests: int, length: int, device: str) -> Batch:
+    """Requests of one length, in shuffled pages. Each tree is a root with leaves."""
+    model, size = mode.model, mode.model.page_size
+    stride = -(-(length % size + model.steps) // size) * size
+    pages = -(-(mode.encoder + length + max(model.draft_tokens, model.topk * stride)) // size)
+    table = (torch.randperm(requests * pages) + 1)[:, None] * size + torch.arange(size)
+    table = table.view(requests, -1).int()
+    rows = torch.randperm(requests)
+    columns = length + torch.arange(model.topk)[:, None] * stride + torch.arange(model.steps)
+    tree = torch.eye(model.draft_tokens, dtype=torch.bool)
+    mask = torch.cat([torch.ones(model.draft_tokens, length + 1, dtype=torch.bool), tree[:, 1:]], 1)
+    return Batch(
+        model=model,
+        longest=length,
+        req_to_token=table.to(device),
+        req_pool_indices=rows.to(device),
+        seq_lens=torch.full((requests,), length, device=device),
+        extend_seq_lens=torch.full((requests,), mode.queries, device=device),
+        encoder_lens=torch.full((requests,), mode.encoder, device=device),
+        encoder=mode.encoder,
+        full_to_swa_index_mapping=torch.randperm(table.numel() + size, device=device),
+        out_cache_loc=table[rows][:, columns].flatten().long().to(device),
+        custom_mask=mask.flatten().repeat(requests).to(device),
+    )
+
+
+def as_case(mode: Mode, batch: Batch) -> dict[str, Any]:
+    """A line for `lockstep metadata`, with the formulas' results for the first step as its "out"."""
+    model = mode.model
+    arrays = [
+        "req_to_token",
+        "req_pool_indices",
+        "seq_lens",
+        "extend_seq_lens",
+        "out_cache_loc",
+        "custom_mask",
+    ]
+    records = mode.all_steps(batch)[0]
+    arrays += ["encoder_lens"] if mode.encoder else []
+    arrays += ["full_to_swa_index_mapping"] if "metadata.swa_page_table" in records else []
+    given = {name: getattr(batch, name).tolist() for name in arrays} | {
+        "forward_mode": mode.forward_mode,
+        "is_draft_decode": mode.drafts,
+        "page_size": model.page_size,
+        "speculative_eagle_topk": model.topk,
+        "speculative_num_steps": model.steps,
+        "speculative_num_draft_tokens": model.draft_tokens,
+        "speculative_step_id": 0,
+        "sliding_window_size": model.window,
+        "attention_chunk_size": model.chunk,
+    }
+    out: dict[str, Any] = {}
+    for name, value in records.items():
+        *parents, leaf = name.split(".")
+        record = out
+        for parent in parents:
+            record = record.setdefault(parent, {})
+        record[leaf] = value.tolist()
+    return {"op": "fa_metadata", "in": given, "out": out}
+
+
+def check_formulas(lockstep: str, device: str) -> None:
+    """Both sides must do the same work."""
+    lines = "\n".join(json.dumps(as_case(mode, make_batch(mode, 2, 2110, device))) for mode in MODES.values())
+    command = [lockstep, "metadata", "--device", device, "-"]
+    result = subprocess.run(command, input=lines, text=True, capture_output=True, check=False)
+    if result.returncode != 0:
+        raise SystemExit(f"the formulas and {lockstep} disagree:\n{result.stderr}")
+
+
+def call_microseconds(mode: Mode, batch: Batch) -> float:
+    on_gpu = batch.seq_lens.is_cuda
+    times = []
+    for _ in range(101 if on_gpu else 5):
+        start = time.perf_counter()
+        mode.all_steps(batch)
+        if on_gpu:
+            torch.cuda.current_stream().synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times) * 1e6
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m tools.eager_metadata", description="Times metadata beside PyTorch."
+    )
+    parser.add_argument("--lockstep", default="build/bin/lockstep", help="the command")
+    parser.add_argument(
+        "--device", choices=["cpu", "cuda"], default="cuda" if torch.cuda.is_available() else "cpu"
+    )
+    parser.add_argument(
+        "--check", action="store_true", help="only check that both sides give the same arrays"
+    )
+    options = parser.parse_args()
+    check_formulas(options.lockstep, options.device)
+    if options.check:
+        return
+    command = [options.lockstep, "bench", "metadata", "--json", "--device", options.device]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    print(f"{report['device']}; PyTorch {torch.__version__}; microseconds from the call to its completion\n")
+    print("| mode | batch | PyTorch | Lockstep | ratio |\n| --- | --- | ---: | ---: | ---: |")
+    for row in report["metadata"]:
+        if row["op"] == "fa_metadata" and (mode := MODES.get(row["variant"])):
+            eager = call_microseconds(mode, make_batch(mode, row["requests"], row["tokens"], options.device))
+            size = f"{row['requests']} x {row['tokens']}"
+            print(
+                f"| {row['variant']} | {size} | {eager:.0f} | {row['call_us']:.1f} | {eager / row['call_us']:.1f} |"
+            )
+
+
+if __name__ == "__main__":
+    main()
