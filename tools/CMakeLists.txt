@@ -9,7 +9,7 @@ add_library(lockstep_io OBJECT ${sources})
 target_include_directories(lockstep_io SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(lockstep_io PUBLIC lockstep_backend nlohmann_json::nlohmann_json)
 
-lockstep_sources(sources cli/*.cpp bench/*.cpp)
+lockstep_sources(sources cli/*.cpp bench/*.cpp debug/*.cpp)
 add_executable(lockstep ${sources})
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lockstep PRIVATE lockstep_io lockstep_properties CLI11::CLI11)

@@ -95,10 +95,13 @@ Outputs replay_after(const Call& first, const Call& call) {
 }
 
 void save_case(const std::string& path, const Call& call, const AttentionResult& result) {
-  io::TensorFile file = io::attention_case(call.args);
-  file.tensors.insert({{"out", result.out}, {"lse", result.lse}});
+  io::TensorFile file = io::attention_case(call.args, result);
   file.metadata["source"] = to_string(call.scenario);
   io::write_safetensors(path, file);
+}
+
+void save_on_failure(Trial& trial, const Call& call, const AttentionResult& result) {
+  trial.on_failure([call, result](const std::string& path) { save_case(path, call, result); });
 }
 
 }  // namespace lockstep::props

@@ -1,9 +1,8 @@
 // Runs a call on a device.
 #pragma once
 
-#include <functional>
-
 #include "property_tests/attention/scenario/call.h"
+#include "property_tests/trial.h"
 
 namespace lockstep::props {
 
@@ -24,5 +23,8 @@ Outputs replay_after(const Call& first, const Call& call);
 
 /// Writes the call and its result as a case file.
 void save_case(const std::string& path, const Call& call, const AttentionResult& result);
+
+/// Makes them the case file of a failure.
+void save_on_failure(Trial& trial, const Call& call, const AttentionResult& result = {});
 
 }  // namespace lockstep::props

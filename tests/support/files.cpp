@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -56,9 +57,11 @@ Run run_lockstep(const std::vector<std::string>& arguments) {
   const int error = posix_spawn(&child, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   int status = 0;
-  if (error != 0 || waitpid(child, &status, 0) != child) throw std::runtime_error("cannot run " + words[0]);
+  rusage usage{};
+  if (error != 0 || wait4(child, &status, 0, &usage) != child)
+    throw std::runtime_error("cannot run " + words[0]);
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), read_file(dir / "out"),
-          read_file(dir / "err")};
+          read_file(dir / "err"), usage.ru_maxrss * 1024};
 }
 
 }  // namespace lockstep::test

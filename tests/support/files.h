@@ -1,6 +1,7 @@
 // Files and the `lockstep` program, for tests.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,7 @@ void write_file(const std::string& path, const std::string& contents);
 struct Run {
   int status = 0;  ///< The exit status, or 128 + the signal.
   std::string out, err;
+  int64_t peak_bytes = 0;  ///< Of resident memory.
 };
 
 /// Runs the `lockstep` that lies beside the test program.

@@ -6,6 +6,7 @@
 
 #include <filesystem>
 
+#include "tools/debug/verdict.h"
 #include "tools/io/attention/case.h"
 
 namespace lockstep::cli {
@@ -33,9 +34,7 @@ class Connection {
     if (answer.starts_with("unsupported")) throw props::Discarded(answer);
     props::expect(answer == "ok", "the function answered: {}", answer);
     io::CaseReader reader(io::read_safetensors(path));
-    const AttentionResult result{reader.required("out").clone(), reader.tensor("lse").clone()};
-    describe(args, result);
-    return result;
+    return debug::shaped_like({reader.tensor("out"), reader.tensor("lse")}, result_layout(args));
   }
 
  private:

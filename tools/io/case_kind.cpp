@@ -24,13 +24,14 @@ Tensors stored_outputs(CaseReader& reader) {
   return outputs;
 }
 
-std::vector<std::string> differences(CaseReader& reader, const Tensors& actual, const Tensors& expected) {
+std::vector<std::string> differences(CaseReader& reader, const Tensors& actual, const Tensors& expected,
+                                     bool has_inputs) {
   const CaseKind& kind = kind_of(reader);
   std::vector<std::string> lines;
   for (const std::string& name : kind.outputs) {
     if (!actual.contains(name) || !expected.contains(name)) continue;
     if (const auto difference = compare_bits(name, actual.at(name), expected.at(name))) {
-      const Locator locate = kind.locator != nullptr ? kind.locator(reader, name) : Locator{};
+      const Locator locate = has_inputs && kind.locator != nullptr ? kind.locator(reader, name) : Locator{};
       lines.push_back(fmt::format("{}: {}", name, to_string(*difference, locate)));
     }
   }

@@ -34,6 +34,7 @@ const CaseKind& kind_of(CaseReader& reader);
 Tensors stored_outputs(CaseReader& reader);
 
 /// One line for each of `actual` whose bits differ from the tensor of its name in `expected`.
-std::vector<std::string> differences(CaseReader& reader, const Tensors& actual, const Tensors& expected);
+std::vector<std::string> differences(CaseReader& reader, const Tensors& actual, const Tensors& expected,
+                                     bool has_inputs = true);
 
 }  // namespace lockstep::io

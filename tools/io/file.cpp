@@ -70,4 +70,9 @@ void write_file(const std::string& path, const std::vector<std::string_view>& pi
   if (error != 0) refuse_file("write", path, error);
 }
 
+void require_distinct(const std::string& output, const std::string& input) {
+  std::error_code unknown;
+  require(!fs::equivalent(output, input, unknown), "the output, {}, would replace the input", output);
+}
+
 }  // namespace lockstep::io

@@ -20,4 +20,7 @@ Bytes map_file(const std::string& path);
 /// Writes the pieces beside `path` and renames the result, so that `path` is never partly written.
 void write_file(const std::string& path, const std::vector<std::string_view>& pieces);
 
+/// Refuses an output that would replace an input.
+void require_distinct(const std::string& output, const std::string& input);
+
 }  // namespace lockstep::io

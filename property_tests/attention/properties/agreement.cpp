@@ -15,7 +15,7 @@ Call draw_call(Trial& trial, int64_t work, const Variants& left_out = {}) {
   for (const std::string& variant : left_out) allowed.erase(variant);
   Call call = make_call(draw_scenario(trial, allowed, work));
   trial.note(to_string(call.scenario));
-  trial.on_failure([call](const std::string& path) { save_case(path, call, {}); });
+  save_on_failure(trial, call);
   return call;
 }
 
@@ -39,7 +39,7 @@ void gpu_equals_cpu(Trial& trial) {
   const Call call = draw_call(trial, trial.one_in("large", 32) ? 600'000'000 : 40'000'000);
   for (const std::string& variant : call.scenario.variants) trial.tag(variant);
   const Outputs on_gpu = execute(call, Device::cuda);
-  trial.on_failure([call, on_gpu](const std::string& path) { save_case(path, call, on_gpu.result); });
+  save_on_failure(trial, call, on_gpu.result);
   expect_same(call, on_gpu, execute(call, Device::cpu));
 }
 

@@ -54,6 +54,7 @@ void try_change(Trial& trial, const Change& change, const AttentionFunction& fun
                 const Variants& allowed, const Variants& drawable) {
   const auto compute = [&](const Scenario& scenario) {
     Computed computed{make_call(scenario)};
+    save_on_failure(trial, computed.call);
     computed.result = function ? function(computed.call.args) : execute(computed.call, trial.device()).result;
     return computed;
   };
@@ -61,9 +62,7 @@ void try_change(Trial& trial, const Change& change, const AttentionFunction& fun
   Scenario changed = scenario;
   change.apply(trial, allowed, changed);
   trial.note(fmt::format("first call: {}\nsecond call: {}", to_string(scenario), to_string(changed)));
-  trial.on_failure([scenario](const std::string& path) { save_case(path, make_call(scenario), {}); });
   const Computed first = compute(scenario);
-  trial.on_failure([changed](const std::string& path) { save_case(path, make_call(changed), {}); });
   const Computed second = compute(changed);
   trial.on_failure([first, second](const std::string& path) {
     save_case(path, first.call, first.result);

@@ -61,7 +61,7 @@ void close_to_oracle(Trial& trial) {
     for (const std::string& variant : call.scenario.variants) trial.tag(variant);
   }
   const AttentionResult result = execute(call, trial.device()).result;
-  trial.on_failure([call, result](const std::string& path) { save_case(path, call, result); });
+  save_on_failure(trial, call, result);
   const std::vector<reference::OracleQuery> queries = oracle_queries(call);
   const reference::OracleResult exact = reference::oracle_attention(call.args, queries);
   const AttentionProblem p = describe(call.args);

@@ -5,6 +5,7 @@
 #include "tools/cli/check/results.h"
 #include "tools/cli/progress.h"
 #include "tools/cli/subject.h"
+#include "tools/debug/accuracy.h"
 #include "tools/io/file.h"
 
 namespace lockstep::cli {
@@ -78,13 +79,19 @@ class Check : public Command {
     require(subject_ != kNoSubject || features_ == kDefaultFeatures,
             "--features has no meaning without --subject-fd");
     const std::vector<props::Property> all =
-        subject_ == kNoSubject
-            ? Registered<props::Property>::all()
-            : props::invariances(subject_on(subject_), props::complete_variants(split_at_commas(features_)));
+        subject_ == kNoSubject ? Registered<props::Property>::all() : subject_properties();
     std::vector<PropertyResult> results;
     for (const props::Property* property : select_named(all, names_, "property"))
       results.push_back({*property});
     return results;
+  }
+
+  [[nodiscard]] std::vector<props::Property> subject_properties() const {
+    const props::AttentionFunction function = subject_on(subject_);
+    const props::Variants allowed = props::complete_variants(split_at_commas(features_));
+    std::vector<props::Property> all = props::invariances(function, allowed);
+    all.insert(all.begin(), debug::accuracy_property(function, allowed));
+    return all;
   }
 
   static Exit list(const Context& context, const std::vector<PropertyResult>& results) {

@@ -1,6 +1,4 @@
 // `lockstep run`.
-#include <filesystem>
-
 #include "reference/arithmetic.h"
 #include "tools/cli/command.h"
 #include "tools/io/case_kind.h"
@@ -17,8 +15,7 @@ class Run : public Command {
 
   Exit run(const Context& context) override {
     io::CaseReader reader(io::read_safetensors(case_));
-    require(!std::filesystem::exists(output_) || !std::filesystem::equivalent(case_, output_),
-            "the output, {}, would replace the case", output_);
+    io::require_distinct(output_, case_);
     const io::CaseKind& kind = io::kind_of(reader);
     io::TensorFile result = io::new_case(kind.name);
     result.tensors = kind.run(reader, context.device);

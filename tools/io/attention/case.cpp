@@ -11,7 +11,6 @@ namespace {
 
 constexpr std::array kKeyParts{"all", "listed", "tail"};
 
-/// Above this size a cache is cut down to what the case reads before it goes to the GPU.
 constexpr int64_t kLargeCacheBytes = 64 << 20;
 
 struct IntegerScalar {
@@ -125,9 +124,7 @@ void join_latent(AttentionArgs& args) {
 }
 
 Tensors run_attention(CaseReader& reader, Device device) {
-  AttentionArgs args = read_attention(reader);
-  if (device == Device::cuda && args.k_cache.bytes() > kLargeCacheBytes) args = compact(args);
-  const AttentionResult result = attend_on(device, args);
+  const AttentionResult result = attend_case(read_attention(reader), device);
   return {{"out", result.out}, {"lse", result.lse}};
 }
 
@@ -159,8 +156,15 @@ AttentionArgs read_attention(CaseReader& reader) {
   return args;
 }
 
-TensorFile attention_case(const AttentionArgs& args) {
+AttentionResult attend_case(const AttentionArgs& args, Device device) {
+  return attend_on(device,
+                   device == Device::cuda && args.k_cache.bytes() > kLargeCacheBytes ? compact(args) : args);
+}
+
+TensorFile attention_case(const AttentionArgs& args, const AttentionResult& result) {
   TensorFile file = new_case("attention");
+  if (result.out) file.tensors["out"] = result.out;
+  if (result.lse) file.tensors["lse"] = result.lse;
   for (const auto& [name, member] : kAttentionTensors) {
     if (args.*member) file.tensors[name] = args.*member;
   }

@@ -10,8 +10,11 @@ namespace lockstep::io {
 /// The result has passed describe and check_values.
 AttentionArgs read_attention(CaseReader& reader);
 
-/// Host arguments as a case. Scalars that have their defaults are left out.
-TensorFile attention_case(const AttentionArgs& args);
+/// Host arguments, and any result, as a case. Scalars that have their defaults are left out.
+TensorFile attention_case(const AttentionArgs& args, const AttentionResult& result = {});
+
+/// attend_on, but a large cache is cut down to what the call reads before it goes to the GPU.
+AttentionResult attend_case(const AttentionArgs& args, Device device);
 
 /// One of the call's queries, as "request 1, token 3". A token counts within its request.
 std::string name_token(const AttentionProblem& p, int64_t token);

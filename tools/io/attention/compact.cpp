@@ -49,7 +49,9 @@ void cut_caches(AttentionArgs& args, const AttentionProblem& p, Cut cut) {
 }
 
 void compact_pages(AttentionArgs& args, const AttentionProblem& p) {
-  std::vector<int64_t> pages = slots_read(p);
+  AttentionProblem wider = p;
+  if (p.left >= 0) ++wider.left;
+  std::vector<int64_t> pages = slots_read(wider);
   for (int64_t& slot : pages) slot /= p.page_size;
   if (pages.empty() && p.pages > 0) pages = {0};
   pages = sorted_set(std::move(pages));
@@ -85,7 +87,7 @@ std::vector<int64_t> slots_read(const AttentionProblem& p) {
     const auto add = [&](int i, Range keys) {
       for (int key = keys.begin; key < keys.end; ++key) {
         const Place place = place_of(p, s, i, key);
-        slots.push_back(int64_t{place.page} * p.page_size + place.offset);
+        if (place.valid()) slots.push_back(int64_t{place.page} * p.page_size + place.offset);
       }
     };
     add(0, span_of(p, s, {0, s.queries}).meet(s.listed));

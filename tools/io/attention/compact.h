@@ -9,6 +9,7 @@ namespace lockstep::io {
 std::vector<int64_t> slots_read(const AttentionProblem& p);
 
 /// The same call, in the same form, on a cache without the pages that it does not read. Host tensors.
+/// It keeps one key left of a window, so that `diff` can try a window that is off by one.
 /// A dense or packed cache has no table, so it loses only what lies beyond the last slots read.
 AttentionArgs compact(const AttentionArgs& args);
 
