@@ -1,0 +1,84 @@
+// What all the gated delta kernels use: launching, and loads whose type is known only at run time.
+#pragma once
+
+#include "gpu/cuda_check.h"
+#include "gpu/gated_delta/launch.h"
+#include "gpu/ptx/barrier.cuh"
+#include "gpu/ptx/warp_matrix.cuh"
+#include "reference/gated_delta/arithmetic.h"
+
+namespace lockstep::gated_delta::kernels {
+
+namespace ptx = gpu::ptx;
+
+inline constexpr int kWarp = 32;
+inline constexpr int kWarpgroup = 128;
+inline constexpr uint32_t kAllLanes = 0xffffffff;
+
+__device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % kWarp); }
+
+/// The warp's number within its block, in a form that the compiler knows to be the same in all lanes.
+__device__ __forceinline__ int warp_number() {
+  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarp, 0);
+}
+
+struct Shape {
+  dim3 blocks;
+  int threads = 0;
+  int shared_bytes = 0;
+};
+
+/// The kernel may start before the previous one ends, so each block must call wait_for_previous_kernel.
+template <class... Parameters>
+void launch(void (*kernel)(Parameters...), const Shape& shape, gpu::Stream stream,
+            std::type_identity_t<Parameters>... arguments) {
+  constexpr int kDefaultSharedBytes = 48 << 10;
+  if (shape.shared_bytes > kDefaultSharedBytes) {
+    gpu::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
+               "reserving shared memory");
+  }
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{
+      shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes), stream, &overlap, 1};
+  gpu::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a gated delta kernel");
+}
+
+// Fetching is apart from widening, so that a thread can have all its loads in flight before it needs one.
+
+/// The bits of element `i` of `data`.
+__device__ __forceinline__ uint32_t fetch_number(DType type, const void* data, int64_t i) {
+  if (type == DType::f32) return static_cast<const uint32_t*>(data)[i];
+  return static_cast<const uint16_t*>(data)[i];
+}
+
+__device__ __forceinline__ float widen_number(DType type, uint32_t bits) {
+  if (type == DType::f16) return __half2float(__ushort_as_half(static_cast<uint16_t>(bits)));
+  return __uint_as_float(type == DType::bf16 ? bits << 16 : bits);
+}
+
+/// Four consecutive numbers.
+struct alignas(16) Quad {
+  float at[4];
+};
+
+/// The bits of the four numbers from element `i` of `data` on.
+__device__ __forceinline__ ptx::Block fetch_quad(DType type, const void* data, int64_t i) {
+  if (type == DType::f32) return *reinterpret_cast<const ptx::Block*>(static_cast<const float*>(data) + i);
+  const uint2 pairs = *reinterpret_cast<const uint2*>(static_cast<const uint16_t*>(data) + i);
+  return {pairs.x, pairs.y};
+}
+
+__device__ __forceinline__ Quad widen_quad(DType type, const ptx::Block& bits) {
+  Quad quad;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float narrow =
+        type == DType::bf16 ? ptx::element<DType::bf16>(bits, i) : ptx::element<DType::f16>(bits, i);
+    quad.at[i] = type == DType::f32 ? __uint_as_float(bits.pairs[i]) : narrow;
+  }
+  return quad;
+}
+
+}  // namespace lockstep::gated_delta::kernels
