@@ -1,8 +1,8 @@
-// What all the gated delta kernels use: launching, and loads whose type is known only at run time.
+// What all the gated delta kernels use: lanes, and loads whose type is known only at run time.
 #pragma once
 
-#include "gpu/cuda_check.h"
 #include "gpu/gated_delta/launch.h"
+#include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/barrier.cuh"
 #include "gpu/ptx/warp_matrix.cuh"
 #include "reference/gated_delta/arithmetic.h"
@@ -20,29 +20,6 @@ __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % kW
 /// The warp's number within its block, in a form that the compiler knows to be the same in all lanes.
 __device__ __forceinline__ int warp_number() {
   return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarp, 0);
-}
-
-struct Shape {
-  dim3 blocks;
-  int threads = 0;
-  int shared_bytes = 0;
-};
-
-/// The kernel may start before the previous one ends, so each block must call wait_for_previous_kernel.
-template <class... Parameters>
-void launch(void (*kernel)(Parameters...), const Shape& shape, gpu::Stream stream,
-            std::type_identity_t<Parameters>... arguments) {
-  constexpr int kDefaultSharedBytes = 48 << 10;
-  if (shape.shared_bytes > kDefaultSharedBytes) {
-    gpu::check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
-               "reserving shared memory");
-  }
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes), stream, &overlap, 1};
-  gpu::check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a gated delta kernel");
 }
 
 // Fetching is apart from widening, so that a thread can have all its loads in flight before it needs one.

@@ -274,9 +274,10 @@ void enqueue_prepare(const Problem& p, ChunkTable* tables, gpu::Stream stream) {
   const int panel_bytes = 2 * ceil_div(p.k.width, kPanelWidth) * kPanelBytes;
   const int shared_bytes = greater<int>(panel_bytes, sizeof(Scratch)) + kPanelAlignment;
   const auto kernel = p.v.dtype == DType::bf16 ? prepare_kernel<DType::bf16> : prepare_kernel<DType::f16>;
-  launch(kernel,
-         {dim3(p.batch.slots() * p.key_heads, ceil_div(p.group, kHeadsAtOnce)), kWarpgroup, shared_bytes},
-         stream, p, tables);
+  gpu::launch_overlapped(
+      kernel,
+      {dim3(p.batch.slots() * p.key_heads, ceil_div(p.group, kHeadsAtOnce)), kWarpgroup, shared_bytes},
+      stream, p, tables);
 }
 
 }  // namespace lockstep::gated_delta::kernels

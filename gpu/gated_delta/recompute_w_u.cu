@@ -98,8 +98,9 @@ Fault recompute_w_u(const WuProblem& p, const Queue& queue) {
   if (p.batch.slots() > 0 && p.batch.sequences > 0) {
     const auto kernel =
         p.v.dtype == DType::bf16 ? recompute_kernel<DType::bf16> : recompute_kernel<DType::f16>;
-    launch(kernel, {dim3(p.batch.slots() * p.heads), kWarpgroup, sizeof(Shared) + kPanelAlignment},
-           queue.stream, p, verdict);
+    gpu::launch_overlapped(kernel,
+                           {dim3(p.batch.slots() * p.heads), kWarpgroup, sizeof(Shared) + kPanelAlignment},
+                           queue.stream, p, verdict);
   }
   return await(verdict, queue);
 }

@@ -107,7 +107,7 @@ Fault recurrent(const Problem& p, const Queue& queue) {
     const int rows = padded_key_size(p.k.width);
     const auto kernel =
         rows == 64 ? kernel_for<64>(p) : (rows == 128 ? kernel_for<128>(p) : kernel_for<256>(p));
-    launch(kernel, {blocks, kWarpgroup}, queue.stream, plan, p);
+    gpu::launch_overlapped(kernel, {blocks, kWarpgroup}, queue.stream, plan, p);
   }
   return await(plan.verdict, queue);
 }

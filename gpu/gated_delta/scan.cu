@@ -232,11 +232,12 @@ void enqueue_scan(const Problem& p, const ChunkTable* tables, const Verdict& ver
       slices > 1 && int64_t{p.batch.sequences} * p.heads * slices > gpu::device_info().multiprocessors;
   const int scanners = shares ? kMaxScanners<kPanels> : 1;
 
-  const Shape shape{dim3(ceil_div(slices, scanners), p.heads, p.batch.sequences), (1 + scanners) * kWarpgroup,
-                    kStages<kPanels> * sizeof(Stage<kPanels>) + kPanelAlignment};
+  const gpu::LaunchShape shape{dim3(ceil_div(slices, scanners), p.heads, p.batch.sequences),
+                               (1 + scanners) * kWarpgroup,
+                               kStages<kPanels> * sizeof(Stage<kPanels>) + kPanelAlignment};
   const auto kernel =
       p.v.dtype == DType::bf16 ? scan_kernel<DType::bf16, kPanels> : scan_kernel<DType::f16, kPanels>;
-  launch(kernel, shape, stream, p, tables, verdict);
+  gpu::launch_overlapped(kernel, shape, stream, p, tables, verdict);
 }
 
 }  // namespace

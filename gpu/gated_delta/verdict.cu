@@ -69,7 +69,7 @@ Verdict enqueue_check(const Problem& p, const Queue& queue) {
   const int64_t values = int64_t{p.batch.tokens()} * p.heads * (p.gk || p.gv ? kWarp : 1) + p.batch.sequences;
   const auto blocks = static_cast<int>(std::min<int64_t>(values / kCheckThreads + 1, kMaxCheckBlocks));
   const Verdict verdict = open_verdict(queue, blocks);
-  launch(check_kernel, {dim3(blocks), kCheckThreads}, queue.stream, p, verdict);
+  gpu::launch_overlapped(check_kernel, {dim3(blocks), kCheckThreads}, queue.stream, p, verdict);
   return verdict;
 }
 

@@ -2,29 +2,14 @@
 #include <cmath>
 #include <limits>
 
-#include "metadata/error.h"
 #include "metadata/gated_delta/args.h"
+#include "metadata/tensor_checks.h"
 
 namespace lockstep::gated_delta {
 namespace {
 
 /// The kernels read and write vectors in pieces of this many bytes.
 constexpr int kPieceBytes = 16;
-
-int count(int64_t value, const char* what, int64_t limit) {
-  require(value <= limit, "{} is {}; the limit is {}", what, value, limit);
-  return static_cast<int>(value);
-}
-
-void require_shape(const Tensor& tensor, const char* name, const Extents& shape) {
-  if (tensor.shape != shape) {
-    refuse("{} has shape {}; it must be {}", name, to_string(tensor.shape), to_string(shape));
-  }
-}
-
-void require_type(const Tensor& tensor, const char* name, DType type) {
-  require(tensor.dtype == type, "{} has type {}; it must be {}", name, name_of(tensor.dtype), name_of(type));
-}
 
 void require_floats(const Tensor& tensor, const char* name) {
   require(tensor.dtype == DType::bf16 || tensor.dtype == DType::f16 || tensor.dtype == DType::f32,
@@ -202,8 +187,7 @@ void describe_states(const Args& a, Problem& p) {
     require(a.initial_state.present,
             "initial_state_indices is given, but the pool, initial_state, is missing");
     count(p.batch.sequences, "the number of sequences that use a pool", kMaxPooledSequences);
-    p.state_rows =
-        count(a.initial_state.shape[0], "the number of states", std::numeric_limits<int32_t>::max());
+    p.state_rows = count(a.initial_state.shape[0], "the number of states");
   }
   p.initial_state = states(a, a.initial_state, "initial_state", DType::f32, p.state_rows);
 }
