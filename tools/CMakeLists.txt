@@ -13,3 +13,8 @@ lockstep_sources(sources cli/*.cpp bench/*.cpp debug/*.cpp)
 add_executable(lockstep ${sources})
 target_compile_definitions(lockstep PRIVATE LOCKSTEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(lockstep PRIVATE lockstep_io lockstep_properties CLI11::CLI11)
+
+option(LOCKSTEP_FUZZ "Link the fuzzers, which needs Clang" OFF)
+if(LOCKSTEP_TESTS)
+  add_subdirectory(fuzz)
+endif()

@@ -94,8 +94,8 @@ TEST_CASE("diff names the first and the worst row, with or without the case", "[
   result.out.as<uint16_t>()[(3 * 4 + 1) * 64] += 1;
   result.out.as<uint16_t>()[(12 * 4 + 2) * 64 + 5] += 9;
   const Run captured = diff(dir, result);
-  check_contains(captured.out, "first: request 1, token 2, head 1: out is off by 1, and lse by 0, ULPs");
-  check_contains(captured.out, "worst: request 2, token 2, head 2: out is off by 9,");
+  check_contains(captured.out, "first: request 1, token 2, head 1: out is off by 1 ULPs");
+  check_contains(captured.out, "worst: request 2, token 2, head 2: out is off by 9 ULPs");
   io::write_safetensors(dir / "wrong", {{{"out", result.out}}});
   const Run bare = run_lockstep({"diff", dir / "right", dir / "wrong"});
   CHECK(bare.status == 1);

@@ -16,7 +16,6 @@ using Values = std::vector<float>;
 
 AttentionArgs read(const TensorFile& file) {
   CaseReader reader(file);
-  kind_of(reader);
   return read_attention(reader);
 }
 

@@ -67,6 +67,14 @@ TEST_CASE("a file of another arithmetic is recorded again from its own inputs", 
   CHECK(test::read_file(golden.a) == before);
 }
 
+TEST_CASE("a manifest alone can check a case's outputs", "[golden]") {
+  const Recorded golden;
+  const Listing listing = parse_manifest(test::read_file(golden.dir / "manifest.json"), "manifest").at("b");
+  CHECK(reproduces(new_case("drifting"), listing, Device::cpu));
+  drift = 1;
+  CHECK_FALSE(reproduces(new_case("drifting"), listing, Device::cpu));
+}
+
 TEST_CASE("an interrupted recording leaves the old files whole", "[golden]") {
   const Recorded golden;
   const auto interrupt = [cases = 0]() mutable {
@@ -92,7 +100,7 @@ TEST_CASE("a damaged golden directory never passes", "[golden]") {
   test::write_file(golden.a, whole);
   test::write_file(golden.dir / "stray.safetensors", whole);
   golden.check_refused("stray.safetensors is not in the manifest");
-  test::write_file(golden.dir / "manifest.json", R"({"format_version": 1, "checksums": {}})");
+  test::write_file(golden.dir / "manifest.json", R"({"format_version": 1, "cases": {}})");
   golden.check_refused("lists no case");
   test::write_file(golden.dir / "manifest.json", "");
   golden.check_refused("is not a manifest");

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <set>
 
 #include "tools/debug/mistakes.h"
@@ -100,6 +101,10 @@ std::string Diagnosis::conclusion() const {
   // One row in 50 may be unlucky in its rounding.
   if (!causes.empty() && causes[0].misses * 50 <= wrong) return causes[0].name;
   if (!causes.empty() && causes[0].misses * 2 <= wrong) return "in part, " + causes[0].name;
+  if (worst < 4 * kUsualTolerance)
+    return fmt::format(
+        "none of the usual causes; perhaps coarser rounding, as no row is off by over {:.0f} times",
+        std::ceil(worst));
   return "none of the usual causes explains it";
 }
 
@@ -108,7 +113,7 @@ Diagnosis diagnose(const AttentionArgs& args, const AttentionResult& actual, con
   const Verdict verdict = found.tolerance > 0 ? found : judge(args, actual, reference, kUsualTolerance);
   if (verdict.failures() == 0) return {};
   const Sample sample(args, actual, reference, verdict);
-  Diagnosis diagnosis{sample.size(), sample.misses({})};
+  Diagnosis diagnosis{sample.size(), sample.misses({}), verdict.rows[verdict.worst()].larger()};
   const auto weigh = [&](const Mistake& mistake) {
     const int64_t misses = sample.misses(mistake);
     if (misses < diagnosis.wrong) diagnosis.causes.push_back({mistake.name, misses});

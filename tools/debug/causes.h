@@ -15,7 +15,8 @@ struct Cause {
 struct Diagnosis {
   int64_t sampled = 0;  ///< Rows, both wrong and right ones.
   int64_t wrong = 0;    ///< Those of them that are beyond the tolerance.
-  /// The mistakes that explain more rows than they spoil, the best first.
+  double worst = 0;     ///< The largest error of any row, as a multiple of the expected one.
+                        /// The mistakes that explain more rows than they spoil, the best first.
   std::vector<Cause> causes;
 
   /// One line that names the cause, or says that none was found.

@@ -13,7 +13,6 @@ namespace lockstep::io {
 namespace {
 
 namespace fs = std::filesystem;
-using Checksums = std::map<std::string, std::string>;
 
 constexpr const char* kExtension = ".safetensors";
 
@@ -46,26 +45,27 @@ Cases cases_in(const std::string& directory) {
   return cases;
 }
 
-Checksums read_manifest(const std::string& directory) {
-  const std::string path = manifest_path(directory);
-  const Bytes bytes = map_file(path);
-  require(bytes.view.size() <= kMaxHeaderBytes, "{} has {} bytes; the limit is {}", path, bytes.view.size(),
-          kMaxHeaderBytes);
-  try {
-    const auto manifest = nlohmann::json::parse(bytes.view);
-    const auto version = manifest.at("format_version").get<int64_t>();
-    require(version >= 1 && version <= kFormatVersion, "{}: format_version is {}; this release reads 1 to {}",
-            path, version, kFormatVersion);
-    return manifest.at("checksums").get<Checksums>();
-  } catch (const nlohmann::json::exception& error) {
-    refuse("{} is not a manifest: {:.200}", path, error.what());
-  }
-}
-
 void write_manifest(const std::string& directory, const Cases& cases) {
   nlohmann::json manifest{{"format_version", kFormatVersion}};
-  for (const auto& [name, file] : cases) manifest["checksums"][name] = file.metadata.at("checksum");
+  for (const auto& [name, file] : cases) {
+    for (const char* key : {"card", "checksum"}) manifest["cases"][name][key] = file.metadata.at(key);
+  }
   write_file(manifest_path(directory), {manifest.dump(2), "\n"});
+}
+
+bool is_current(const TensorFile& file) {
+  CaseReader reader(file);
+  return reader.has_scalar("checksum") && reader.integer("arithmetic_version") == kArithmeticVersion;
+}
+
+/// Adds the device's outputs, and the notes of a golden file.
+void stamp(TensorFile& file, Device device, const std::string& card) {
+  CaseReader reader(file);
+  for (const auto& [output, tensor] : kind_of(reader).run(reader, device)) file.tensors[output] = tensor;
+  file.metadata["format_version"] = std::to_string(kFormatVersion);
+  file.metadata["arithmetic_version"] = std::to_string(kArithmeticVersion);
+  file.metadata["card"] = card;
+  file.metadata["checksum"] = checksum_of(file);
 }
 
 GoldenEntry compare(const std::string& name, const TensorFile& file, Device device) {
@@ -87,15 +87,8 @@ GoldenEntry compare(const std::string& name, const TensorFile& file, Device devi
 }
 
 GoldenEntry record(const std::string& name, TensorFile& file, Device device) {
-  CaseReader reader(file);
-  if (reader.has_scalar("checksum") && reader.integer("arithmetic_version") == kArithmeticVersion) {
-    return compare(name, file, device);
-  }
-  for (const auto& [output, tensor] : kind_of(reader).run(reader, device)) file.tensors[output] = tensor;
-  file.metadata["format_version"] = std::to_string(kFormatVersion);
-  file.metadata["arithmetic_version"] = std::to_string(kArithmeticVersion);
-  file.metadata["card"] = device == Device::cuda ? gpu::device_info().name : "cpu";
-  file.metadata["checksum"] = checksum_of(file);
+  if (is_current(file)) return compare(name, file, device);
+  stamp(file, device, device == Device::cuda ? gpu::device_info().name : "cpu");
   return {name, file.metadata["card"], {}, true};
 }
 
@@ -116,16 +109,38 @@ std::vector<GoldenEntry> for_each_case(const std::string& directory, Cases& case
 
 }  // namespace
 
+Manifest parse_manifest(std::string_view text, const std::string& name) {
+  require(text.size() <= kMaxHeaderBytes, "{} has {} bytes; the limit is {}", name, text.size(),
+          kMaxHeaderBytes);
+  try {
+    const auto json = nlohmann::json::parse(text);
+    const auto version = json.at("format_version").get<double>();
+    require(version >= 1 && version <= kFormatVersion, "{}: format_version is {}; this release reads 1 to {}",
+            name, version, kFormatVersion);
+    Manifest manifest;
+    for (const auto& [key, entry] : json.at("cases").items())
+      manifest[key] = {entry.at("card").get<std::string>(), entry.at("checksum").get<std::string>()};
+    require(!manifest.empty(), "{} lists no case", name);
+    return manifest;
+  } catch (const nlohmann::json::exception& error) {
+    refuse("{} is not a manifest: {:.200}", name, error.what());
+  }
+}
+
+bool reproduces(TensorFile inputs, const Listing& listing, Device device) {
+  stamp(inputs, device, listing.card);
+  return inputs.metadata["checksum"] == listing.checksum;
+}
+
 std::vector<GoldenEntry> diff_golden(const std::string& directory, Device device,
                                      const std::function<void()>& on_case) {
-  const Checksums listed = read_manifest(directory);
-  require(!listed.empty(), "{} lists no case", manifest_path(directory));
+  const Manifest listed = parse_manifest(map_file(manifest_path(directory)).view, manifest_path(directory));
   Cases cases = cases_in(directory);
-  for (const auto& [name, checksum] : listed) {
+  for (const auto& [name, listing] : listed) {
     require(cases.contains(name), "{} is in the manifest, but is missing", case_path(directory, name));
-    require(CaseReader(cases.at(name)).text("checksum") == checksum,
+    require(CaseReader(cases.at(name)).text("checksum") == listing.checksum,
             "{} is not the file that the manifest lists: its checksum is not {:.20}",
-            case_path(directory, name), checksum);
+            case_path(directory, name), listing.checksum);
   }
   for (const auto& [name, file] : cases) {
     require(listed.contains(name), "{} is not in the manifest; `golden record` adds it",
@@ -137,9 +152,10 @@ std::vector<GoldenEntry> diff_golden(const std::string& directory, Device device
 std::vector<GoldenEntry> record_golden(const std::string& directory, Cases cases, Device device,
                                        const std::function<void()>& on_case) {
   Cases all = fs::exists(directory) ? cases_in(directory) : Cases{};
-  // A case that was recorded elsewhere is new to this directory.
-  for (auto& [name, file] : cases) file.metadata.erase("checksum");
-  all.merge(cases);
+  for (auto& [name, file] : cases) {
+    file.metadata.erase("checksum");  // A case that was recorded elsewhere is new to this directory.
+    if (!all.contains(name) || !is_current(all.at(name))) all[name] = file;
+  }
   require(!all.empty(), "there is no case to record");
   std::vector<GoldenEntry> entries = for_each_case(directory, all, record, device, on_case);
   if (std::ranges::any_of(entries, [](const GoldenEntry& entry) { return !entry.differences.empty(); })) {

@@ -75,7 +75,7 @@ std::string summary_of(const io::Table& pairs) {
 }  // namespace
 
 void add_coverage(const PropertyResult& result, bool json, bool all_pairs, io::Report& report) {
-  if (result.outcome.drawn.empty()) return;
+  if (result.outcome.drawn.empty() || result.outcome.failure) return;
   const Coverage coverage(result);
   report.tables.push_back(coverage.singles(json ? 1 : 4));
   if (result.property.can_combine == nullptr) return;

@@ -32,10 +32,11 @@ ResultLayout layout_of(const Tensor& out) {
 std::string row_text(const debug::Verdict& verdict, int64_t row, const std::optional<AttentionArgs>& args) {
   const int64_t token = row / verdict.heads;
   const debug::RowError& error = verdict.rows[row];
-  return fmt::format("{}, head {}: out is off by {}, and lse by {}, {}",
+  const char* unit = verdict.tolerance > 0 ? "times the expected rounding error" : "ULPs";
+  return fmt::format("{}, head {}: out is off by {} {}{}",
                      args ? io::name_token(describe(*args), token) : fmt::format("token {}", token),
-                     row % verdict.heads, io::to_text(error.out), io::to_text(error.lse),
-                     verdict.tolerance > 0 ? "times the expected rounding error" : "ULPs");
+                     row % verdict.heads, io::to_text(error.out), unit,
+                     error.lse > 0 ? ", and lse by " + io::to_text(error.lse) : "");
 }
 
 void add_diagnosis(const debug::Diagnosis& diagnosis, io::Report& report) {

@@ -137,6 +137,8 @@ const Registered<CaseKind> entry{{"attention", {"out", "lse"}, run_attention, lo
 }  // namespace
 
 AttentionArgs read_attention(CaseReader& reader) {
+  const std::string& kind = kind_of(reader).name;
+  require(kind == "attention", "kind is '{}'; this needs an attention case", kind);
   reject_unsupported(reader);
   AttentionArgs args;
   for (const auto& [name, member] : kAttentionTensors) {

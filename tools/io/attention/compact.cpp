@@ -81,13 +81,13 @@ void compact_rows(AttentionArgs& args, const AttentionProblem& p) {
 }  // namespace
 
 std::vector<int64_t> slots_read(const AttentionProblem& p) {
-  std::vector<int64_t> slots;
+  std::vector<bool> is_read(int64_t{p.pages} * p.page_size);
   for (int b = 0; b < p.batch; ++b) {
     const Sequence s = sequence_of(p, b);
     const auto add = [&](int i, Range keys) {
       for (int key = keys.begin; key < keys.end; ++key) {
         const Place place = place_of(p, s, i, key);
-        if (place.valid()) slots.push_back(int64_t{place.page} * p.page_size + place.offset);
+        if (place.valid()) is_read[int64_t{place.page} * p.page_size + place.offset] = true;
       }
     };
     add(0, span_of(p, s, {0, s.queries}).meet(s.listed));
@@ -95,7 +95,11 @@ std::vector<int64_t> slots_read(const AttentionProblem& p) {
       add(i, query_of(p, s, i).visible.meet({s.listed.end, 2 * kMaxPosition}));
     }
   }
-  return sorted_set(std::move(slots));
+  std::vector<int64_t> slots;
+  for (int64_t slot = 0; slot < std::ssize(is_read); ++slot) {
+    if (is_read[slot]) slots.push_back(slot);
+  }
+  return slots;
 }
 
 AttentionArgs compact(const AttentionArgs& args) {

@@ -1,0 +1,10 @@
+# One libFuzzer program for each reader. Without libFuzzer they are only compiled, which keeps them current.
+foreach(reader case manifest json_lines)
+  if(LOCKSTEP_FUZZ)
+    add_executable(fuzz_${reader} ${reader}.cpp)
+    target_link_options(fuzz_${reader} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(fuzz_${reader} OBJECT ${reader}.cpp)
+  endif()
+  target_link_libraries(fuzz_${reader} PRIVATE lockstep_io)
+endforeach()
