@@ -7,7 +7,8 @@ function(add_consumer_test name)
     --build-generator ${CMAKE_GENERATOR} ${ARGN})
 endfunction()
 
-set(same_toolchain -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}")
+set(same_toolchain -DCMAKE_CXX_COMPILER=${CMAKE_CXX_COMPILER} "-DCMAKE_CXX_FLAGS=${CMAKE_CXX_FLAGS}"
+  "-DCMAKE_PREFIX_PATH=${CMAKE_PREFIX_PATH}")
 
 add_test(NAME consumer/install
   COMMAND ${CMAKE_COMMAND} --install ${PROJECT_BINARY_DIR} --prefix ${scratch}/prefix)
