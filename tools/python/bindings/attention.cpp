@@ -1,30 +1,47 @@
 #include "backend/attention.h"
 
+#include "backend/merge.h"
 #include "tools/python/bindings/attention_args.h"
-#include "tools/python/bindings/scalars.h"
+#include "tools/python/bindings/cache.h"
+#include "tools/python/bindings/result.h"
 
 namespace lockstep::python {
 namespace {
 
-/// Returns out, or (out, lse).
-nb::object attend_tensors(nb::handle q, const nb::dict& keywords, nb::object out, nb::handle want_lse) {
+/// `appended` is None, or (k, v, cu_seqlens_k_new) with k and v as [tokens, heads, size].
+nb::object attend_tensors(nb::handle q, const nb::dict& keywords, nb::handle out, nb::handle want_lse,
+                          nb::handle appended) {
   const Call call(q, "q");
-  const AttentionArgs args = attention_args_from(call, keywords);
+  AttentionArgs args = attention_args_from(call, keywords);
   describe(args);
-  const ResultLayout layout = result_layout(args);
-  AttentionResult result{call.output(out, "out"), {}};
-  if (!result.out) std::tie(out, result.out) = call.empty(layout.out_type, layout.out_shape);
-  nb::object lse;
-  if (!want_lse.is_none() && scalar_from<bool>(want_lse, "return_softmax_lse")) {
-    std::tie(lse, result.lse) = call.empty(DType::f32, layout.lse_shape);
-  }
+  const Result result(call, result_layout(args), out, want_lse);
   const Tensor workspace = call.on_gpu() ? call.workspace(workspace_bytes(args)) : Tensor{};
-  call.run([&] { attend(args, result, workspace, call.stream()); });
-  return result.lse ? nb::object(nb::make_tuple(out, lse)) : out;
+  if (!appended.is_none()) {
+    const StoreArgs store = plan_append(call, nb::borrow<nb::tuple>(appended), args);
+    const AttentionProblem problem = describe(args, result.views());  // A bad call must not change the cache.
+    if (!call.on_gpu()) check_values(problem);
+    if (store.loc) store_kv(store, call.error_flag(), call.stream());
+  }
+  call.run([&] { attend(args, result.views(), workspace, call.stream()); });
+  return result.object();
+}
+
+nb::tuple merge_tensors(nb::handle v_a, nb::handle s_a, nb::handle v_b, nb::handle s_b, nb::object v_merged,
+                        nb::object s_merged) {
+  const Call call(v_a, "v_a");
+  const AttentionState a{call.leader_rows(), call.tensor(s_a, "s_a")};
+  const AttentionState b{call.rows(v_b, "v_b"), call.tensor(s_b, "s_b")};
+  AttentionState merged{call.output(v_merged, "v_merged"), call.output(s_merged, "s_merged")};
+  if (!merged.output) std::tie(v_merged, merged.output) = call.empty(a.output.dtype, a.output.shape);
+  if (!merged.lse) std::tie(s_merged, merged.lse) = call.empty(DType::f32, a.lse.shape);
+  call.run([&] { merge_states(a, b, merged, call.stream()); });
+  return nb::make_tuple(v_merged, s_merged);
 }
 
 const Binding kBinding([](nb::module_& module) {
-  module.def("attend", attend_tensors, nb::arg().none(), nb::arg(), nb::arg().none(), nb::arg().none());
+  const auto any = nb::arg().none();
+  module.def("attend", attend_tensors, any, nb::arg(), any, any, any);
+  module.def("merge", merge_tensors, any, any, any, any, any, any);
 });
 
 }  // namespace

@@ -106,7 +106,7 @@ Tensor Call::tensor(nb::handle object, const char* name) const {
 Tensor Call::with_contiguous_rows(nb::handle object, const Tensor& view) const {
   // Descales are broadcast with a stride of 0, and lists may have any stride.
   if (view.rank() < 2 || view.shape[-1] < 2 || view.strides[-1] == 1 || view.dtype == DType::f32) return view;
-  return tensor_from(copies_.emplace_back(object.attr("contiguous")()), name_);
+  return tensor_from(temporaries_.emplace_back(object.attr("contiguous")()), name_);
 }
 
 Tensor Call::output(nb::handle object, const char* name) const {
@@ -123,6 +123,12 @@ std::pair<nb::object, Tensor> Call::empty(DType dtype, const Extents& shape) con
   nb::object object = new_empty(object_, dtype, shape);
   void* data = reinterpret_cast<void*>(nb::cast<uintptr_t>(object.attr(Torch::get().data_ptr)()));
   return {std::move(object), Tensor::view(data, dtype, shape, leader_.device)};
+}
+
+Tensor Call::scratch(DType dtype, const Extents& shape) const {
+  auto [object, view] = empty(dtype, shape);
+  temporaries_.push_back(std::move(object));
+  return view;
 }
 
 const ErrorFlag& Call::error_flag() const {

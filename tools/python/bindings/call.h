@@ -39,6 +39,9 @@ class Call {
   /// A new uninitialised tensor on the call's device, and its view.
   [[nodiscard]] std::pair<nb::object, Tensor> empty(DType dtype, const Extents& shape) const;
 
+  /// Likewise, but it lives only as long as the call. Kernels on the call's stream may still use it.
+  [[nodiscard]] Tensor scratch(DType dtype, const Extents& shape) const;
+
   /// At least `bytes` of uint8 GPU memory for backend/attention.h, kept for this stream. A graph that is
   /// being captured gets its own from the graph's pool, so graphs and eager calls never share one.
   [[nodiscard]] Tensor workspace(int64_t bytes) const;
@@ -61,7 +64,7 @@ class Call {
  private:
   [[nodiscard]] Tensor with_contiguous_rows(nb::handle object, const Tensor& view) const;
 
-  mutable std::vector<nb::object> copies_;
+  mutable std::vector<nb::object> temporaries_;
   nb::handle object_;
   const char* name_;
   Tensor leader_;

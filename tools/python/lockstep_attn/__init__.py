@@ -2,7 +2,7 @@
 
 import torch  # noqa: F401 (First, so that the extension shares its OpenMP threads.)
 
-from . import metadata
+from . import metadata, serving
 from ._core import DeviceError, InputError, check_indices, gpu_unusable_reason
 from ._core import version as __version__
 from .capturing import capture
@@ -15,6 +15,7 @@ from .gated_delta import (
     recompute_w_u_fwd,
 )
 from .general import attention
+from .merge import merge_state_v2
 
 __all__ = [
     "DeviceError",
@@ -32,7 +33,9 @@ __all__ = [
     "fused_recurrent_gated_delta_rule",
     "gpu_unusable_reason",
     "load_case",
+    "merge_state_v2",
     "metadata",
     "recompute_w_u_fwd",
     "save_case",
+    "serving",
 ]

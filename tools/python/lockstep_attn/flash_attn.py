@@ -96,7 +96,8 @@ def flash_attn_with_kvcache(
         "num_splits": num_splits,
         "sinks": sinks,
     }
-    return _core.attend(q, keywords, out, return_softmax_lse)
+    appended = None if k is None and v is None else _appended(k, v, cu_seqlens_k_new, cache_seqlens)
+    return _core.attend(q, keywords, out, return_softmax_lse, appended)
 
 
 def flash_attn_varlen_func(
@@ -169,12 +170,30 @@ def flash_attn_varlen_func(
         "sinks": sinks,
     }
     try:
-        return _core.attend(q, keywords, out, return_softmax_lse)
+        return _core.attend(q, keywords, out, return_softmax_lse, None)
     except InputError as error:
         raise InputError(re.sub(r"\w+", lambda m: _VARLEN_NAMES.get(m[0], m[0]), str(error))) from None
 
 
 _VARLEN_NAMES = {"k_cache": "k", "v_cache": "v", "cache_seqlens": "seqused_k"}
+
+
+def _appended(
+    k: Tensor | None, v: Tensor | None, starts: Tensor | None, lengths: Tensor | None
+) -> tuple[Any, ...]:
+    if not isinstance(k, Tensor) or not isinstance(v, Tensor):
+        raise InputError(
+            f"k is a {type(k).__name__} and v a {type(v).__name__}; give both as tensors, or neither"
+        )
+    if starts is not None and k.dim() == v.dim() == 3:
+        return k, v, starts
+    batch = lengths.shape[:1] if isinstance(lengths, Tensor) else k.shape[:1]
+    if starts is not None or not (k.dim() == v.dim() == 4 and k.shape[:1] == v.shape[:1] == batch):
+        raise InputError(
+            f"k has shape {list(k.shape)} and v {list(v.shape)}; they must be [tokens, heads, size] with "
+            "cu_seqlens_k_new, and [batch, new tokens, heads, size] without"
+        )
+    return k.flatten(0, 1), v.flatten(0, 1), None
 
 
 def _refuse(ver: int, **unsupported: object) -> None:

@@ -121,7 +121,7 @@ def attention_forward(
         k, v, arguments = k[:, :queries], v[:, :queries], {"causal": True}
     out = attention(q, k, v, softmax_scale=scaling, softcap=softcap or 0.0, sinks=s_aux, **arguments)
     if torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
-        out = _ForwardOnly.apply(out, q, k, v)
+        out = _ForwardOnly.apply(out, q, k, v)  # type: ignore[no-untyped-call, unused-ignore]
     return out, None
 
 

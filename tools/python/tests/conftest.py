@@ -19,5 +19,6 @@ def device(request):
 
 
 @pytest.fixture(autouse=True)
-def _seed():
+def _seed_and_threads():
     torch.manual_seed(0)
+    torch.set_num_threads(1)  # The inputs are small, and idle OpenMP threads spin.
