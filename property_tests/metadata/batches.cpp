@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-namespace lockstep::props {
+namespace lockstep::props::serving {
 namespace {
 
 std::vector<int> shuffled(int first, int count, Rng& rng) {
@@ -204,4 +204,4 @@ BatchPlan draw_plan(Trial& trial, const Model& model, BatchMode mode, int reques
   return plan;
 }
 
-}  // namespace lockstep::props
+}  // namespace lockstep::props::serving

@@ -4,7 +4,7 @@
 #include "metadata/transform/fields.h"
 #include "property_tests/trial.h"
 
-namespace lockstep::props {
+namespace lockstep::props::serving {
 
 struct Model {
   int page_size = 1, context = 1;
@@ -53,4 +53,4 @@ Model draw_model(Trial& trial, int longest);
 BatchMode draw_mode(Trial& trial, bool graph);
 BatchPlan draw_plan(Trial& trial, const Model& model, BatchMode mode, int requests);
 
-}  // namespace lockstep::props
+}  // namespace lockstep::props::serving

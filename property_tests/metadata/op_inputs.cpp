@@ -3,7 +3,7 @@
 #include <bit>
 #include <map>
 
-namespace lockstep::props {
+namespace lockstep::props::serving {
 namespace {
 
 /// A draft decode's batch, from which each op takes what it needs.
@@ -147,4 +147,4 @@ Fields op_inputs(std::string_view op, const Model& model, const std::vector<Requ
   return std::move(maker.f);
 }
 
-}  // namespace lockstep::props
+}  // namespace lockstep::props::serving

@@ -3,7 +3,7 @@
 
 #include "property_tests/metadata/batches.h"
 
-namespace lockstep::props {
+namespace lockstep::props::serving {
 
 /// Whether the op takes a whole forward batch, in any mode.
 bool takes_batch(std::string_view op);
@@ -11,4 +11,4 @@ bool takes_batch(std::string_view op);
 /// For the other ops. `requests` leave room for drafts, and have no encoder.
 Fields op_inputs(std::string_view op, const Model& model, const std::vector<RequestPlan>& requests, Rng& rng);
 
-}  // namespace lockstep::props
+}  // namespace lockstep::props::serving

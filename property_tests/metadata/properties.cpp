@@ -7,7 +7,7 @@
 #include "reference/audit/audit.h"
 #include "tools/io/compare.h"
 
-namespace lockstep::props {
+namespace lockstep::props::serving {
 namespace {
 
 struct Scale {
@@ -244,4 +244,4 @@ const Registered<Property> spoiled{
      .body = spoiled_input}};
 
 }  // namespace
-}  // namespace lockstep::props
+}  // namespace lockstep::props::serving

@@ -65,10 +65,11 @@ std::vector<io::Cell> time_merge(int64_t tokens, Device device) {
 /// K and V of 8 layers. Each request copies half a page to 3 branches, or moves 3 accepted tokens.
 std::vector<io::Cell> time_move(bool accepts, int requests, Device device) {
   constexpr int64_t kCaches = 16;
-  constexpr props::Model kModel{.page_size = 16, .context = 160, .topk = 4, .steps = 3, .draft_tokens = 8};
+  constexpr props::serving::Model kModel{
+      .page_size = 16, .context = 160, .topk = 4, .steps = 3, .draft_tokens = 8};
   props::Rng rng(1);
-  Fields batch =
-      make_batch(kModel, {{"DECODE", true}, std::vector(requests, props::RequestPlan{24})}, requests, rng);
+  Fields batch = make_batch(
+      kModel, {{"DECODE", true}, std::vector(requests, props::serving::RequestPlan{24})}, requests, rng);
   std::vector<int64_t> accepted;
   for (int64_t root = 0; root < int64_t{requests} * kModel.draft_tokens; root += kModel.draft_tokens) {
     accepted.insert(accepted.end(), {root, root + 2, root + 5, root + 7});

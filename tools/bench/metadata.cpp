@@ -8,8 +8,8 @@
 namespace lockstep::bench {
 namespace {
 
-using props::BatchMode;
-using props::Model;
+using props::serving::BatchMode;
+using props::serving::Model;
 
 struct Size {
   int requests, length;
@@ -69,7 +69,7 @@ Model sized(Model model, Size size) {
 Fields batch_of(const Variant& variant, Size size) {
   props::Rng rng(1);
   const Model model = sized(variant.model, size);
-  const props::RequestPlan request{size.length, variant.queries, model.encodes ? kEncoderTokens : 0};
+  const props::serving::RequestPlan request{size.length, variant.queries, model.encodes ? kEncoderTokens : 0};
   Fields batch = make_batch(model, {variant.mode, std::vector(size.requests, request)}, size.requests, rng);
   if (variant.replays) batch["max_bs"] = size.requests;
   return batch;
@@ -130,9 +130,9 @@ std::vector<io::Table> time_metadata(Device device) {
     const Model model =
         sized({.topk = 4, .steps = 3, .draft_tokens = 8, .window = 1023, .chunk = 2048}, size);
     for (const std::string_view op : transform_names()) {
-      if (props::takes_batch(op)) continue;
+      if (props::serving::takes_batch(op)) continue;
       props::Rng rng(1);
-      const std::vector requests(size.requests, props::RequestPlan{size.length, size.length / 2});
+      const std::vector requests(size.requests, props::serving::RequestPlan{size.length, size.length / 2});
       table.rows.push_back(time_call(op, "", size, op_inputs(op, model, requests, rng), device));
     }
   }
