@@ -84,6 +84,7 @@ rows::SlotBytes describe_slots(const PooledCache& pooled, Device device) {
 rows::Move bind_move(rules::Binder& fields) {
   rows::Move move{rules::Requests::bind(fields)};
   move.requests.bind_mapping(fields);
+  move.requests.real = fields.variable("raw_bs", move.requests.size, move.requests.size);
   move.seq_lens = fields.list("seq_lens", move.requests.size);
   if (fields.has("encoder_lens")) move.encoder_lens = fields.list("encoder_lens", move.requests.size);
   return move;

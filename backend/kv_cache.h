@@ -38,7 +38,8 @@ struct PooledCache {
 
 /// Before a draft with topk > 1 and pages: copies each request's last, partial page to the first page of
 /// every other branch. Fields: req_to_token, req_pool_indices, seq_lens, page_size, speculative_eagle_topk,
-/// speculative_num_steps, and optionally encoder_lens and full_to_swa_index_mapping.
+/// speculative_num_steps, and optionally encoder_lens, full_to_swa_index_mapping and, to skip padding,
+/// raw_bs.
 void copy_partial_pages(const Fields& batch, std::span<const PooledCache> caches,
                         const ErrorFlag& flag = ErrorFlag(), gpu::Stream stream = nullptr);
 

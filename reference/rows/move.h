@@ -49,6 +49,7 @@ struct Move {
     Watcher<Reporter> watcher{reporter};
     Row row{caches[i - int64_t{job} * cache_count], static_cast<int>(job / jobs())};
     requests.check(watcher, row.request);
+    if (!requests.is_real(row.request)) return row;
     const int context = requests.context;
     const int encoder =
         encoder_lens ? checked_count(watcher, encoder_lens, row.request, 0, context, rules::Cause::context)
