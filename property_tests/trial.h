@@ -48,10 +48,13 @@ class Trial {
   void tag(std::string variant) { tags_.insert(std::move(variant)); }
   /// Describes the case, in the message of a failure.
   void note(std::string text) { note_ = std::move(text); }
+  /// Names the kind of failure that follows. Shrinking keeps to failures of one kind.
+  void classify(std::string kind) { kind_ = std::move(kind); }
   /// If the shrunk case fails, `save` writes it to a case file at the path that it is given.
   void on_failure(std::function<void(const std::string&)> save) { save_ = std::move(save); }
 
   [[nodiscard]] const Choices& choices() const { return choices_; }
+  [[nodiscard]] const std::string& kind() const { return kind_; }
   [[nodiscard]] const std::string& note() const { return note_; }
   [[nodiscard]] const std::set<std::string>& tags() const { return tags_; }
   [[nodiscard]] const std::function<void(const std::string&)>& saver() const { return save_; }
@@ -63,7 +66,7 @@ class Trial {
   std::shared_ptr<rc::Random> random_;
   Choices script_, choices_;
   std::set<std::string> tags_;
-  std::string note_;
+  std::string note_, kind_;
   std::function<void(const std::string&)> save_;
 };
 

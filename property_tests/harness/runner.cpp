@@ -56,7 +56,7 @@ void count(const Trial& trial, const Attempt& result, int64_t number, Outcome& o
       for (auto second = first; second != trial.tags().end(); ++second) ++outcome.drawn[{*first, *second}];
     }
   } else if (!outcome.failure || number < outcome.failure->number) {
-    outcome.failure = {number, result.message, result.message, trial.choices(), trial.saver()};
+    outcome.failure = {number, result.message, result.message, trial.choices(), trial.saver(), trial.kind()};
   }
 }
 
@@ -67,8 +67,9 @@ void shrink_failure(const Property& property, Device device, Failure& failure) {
     Trial trial(device, script);
     const Attempt again = attempt(property, trial);
     if (again.verdict == Verdict::device_failed) deadline = Clock::now();
-    if (!again.failed() || !simpler(trial.choices(), failure.choices)) return std::nullopt;
-    failure = {failure.number, failure.original, again.message, trial.choices(), trial.saver()};
+    if (!again.failed() || trial.kind() != failure.kind || !simpler(trial.choices(), failure.choices))
+      return std::nullopt;
+    failure = {failure.number, failure.original, again.message, trial.choices(), trial.saver(), trial.kind()};
     return failure.choices;
   });
 }

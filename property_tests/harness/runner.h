@@ -31,6 +31,7 @@ struct Failure {
   Choices choices;
   /// Writes the shrunk case as a case file. Empty if the property has no such form.
   std::function<void(const std::string&)> save;
+  std::string kind;  ///< From Trial::classify.
 };
 
 struct Outcome {

@@ -106,6 +106,16 @@ TEST_CASE("diff names the first and the worst row, with or without the case", "[
                  "worst: request 0, token 0, head 0: out is off by inf");
 }
 
+TEST_CASE("a result without a kind takes the other file's", "[cli]") {
+  const TempDir dir;
+  io::write_safetensors(dir / "ours",
+                        {{{"o", ints({1, 2})}}, {{"kind", "fused_recurrent_gated_delta_rule"}}});
+  io::write_safetensors(dir / "theirs", {{{"o", ints({1, 3})}}});
+  const Run run = run_lockstep({"diff", dir / "ours", dir / "theirs"});
+  CHECK(run.status == 1);
+  check_contains(run.out, "o: 1 of 2 differ; first at [1]: 3 against 2");
+}
+
 TEST_CASE("the page of diff keeps a file's name as text", "[cli]") {
   const TempDir dir;
   const std::string name = dir / "<img src=x>";

@@ -23,6 +23,15 @@ TEST_CASE("a failure shrinks to the smallest case", "[harness]") {
   CHECK(to_string(failure.choices) == "odd=29 size=700");
 }
 
+TEST_CASE("shrinking keeps the kind of a failure", "[harness]") {
+  const auto body = [](Trial& trial) {
+    const int size = trial.between("size", 0, 1 << 20);
+    trial.classify(size < 10 ? "small" : "large");
+    expect(false, "size {}", size);
+  };
+  CHECK(run_property({.name = "kinds", .body = body}, {}).failure.value_or(Failure{}).message == "size 10");
+}
+
 TEST_CASE("a case depends only on its seed and number", "[harness]") {
   const Property property{.name = "items", .body = no_large_odd_item};
   const Failure first = run_property(property, {.seed = 5}).failure.value_or(Failure{});

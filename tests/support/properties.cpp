@@ -35,11 +35,12 @@ void register_properties() {
       const std::string name = fmt::format("property {} ({})", property.name, name_of(device));
       const char* tags = device == Device::cpu ? "[property]" : "[property][gpu]";
 #if __has_include(<catch2/catch_test_macros.hpp>)
-      auto test = Catch::Detail::make_unique<PropertyTest>(property, device);
+      using Owner = Catch::Detail::unique_ptr<Catch::ITestInvoker>;
 #else
-      auto* test = new PropertyTest(property, device);  // NOLINT: Catch2 2 takes ownership of a raw pointer.
+      using Owner = Catch::ITestInvoker*;
 #endif
-      const Catch::AutoReg added(std::move(test), CATCH_INTERNAL_LINEINFO, Catch::StringRef(), {name, tags});
+      const Catch::AutoReg added(Owner{new PropertyTest(property, device)}, CATCH_INTERNAL_LINEINFO,
+                                 Catch::StringRef(), {name, tags});
     }
   }
 }

@@ -41,11 +41,11 @@ class Connection {
   /// A lost function is a lost device: no later call can work.
   [[nodiscard]] std::string exchange(const std::string& line) const {
     std::string answer;
-    char c = 0;
-    bool open = send(socket_, line.data(), line.size(), MSG_NOSIGNAL) == std::ssize(line);
-    while (open && (open = read(socket_, &c, 1) == 1) && c != '\n') answer += c;
-    if (!open) throw DeviceError("the function under test closed its connection");
-    return answer;
+    const bool sent = send(socket_, line.data(), line.size(), MSG_NOSIGNAL) == std::ssize(line);
+    for (char c = 0; sent && read(socket_, &c, 1) == 1; answer += c) {
+      if (c == '\n') return answer;
+    }
+    throw DeviceError("the function under test closed its connection");
   }
 
   int socket_;

@@ -20,9 +20,11 @@ void try_accuracy(props::Trial& trial, const props::AttentionFunction& function,
   const Verdict verdict = judge(call.args, actual, reference, kUsualTolerance);
   if (verdict.failures() == 0) return;
   const int64_t row = verdict.worst();
+  const std::string cause = diagnose(call.args, actual, reference, verdict).conclusion();
+  trial.classify(cause.substr(0, cause.find_first_of(":;")));
   props::expect(false, "{}, head {} is off by {:.3g} times the expected rounding error; cause: {}",
                 io::name_token(describe(call.args), row / verdict.heads), row % verdict.heads,
-                verdict.rows[row].larger(), diagnose(call.args, actual, reference, verdict).conclusion());
+                verdict.rows[row].larger(), cause);
 }
 
 }  // namespace

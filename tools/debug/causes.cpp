@@ -28,6 +28,7 @@ std::vector<QueryIndex> sample_queries(const AttentionProblem& p, const Verdict&
     for (int64_t n = 0; n < count && !some.empty(); ++n) tokens.insert(some[n * std::ssize(some) / count]);
   }
   std::vector<QueryIndex> sample;
+  sample.reserve(tokens.size());
   for (const int64_t token : tokens) sample.push_back(all[token]);
   return sample;
 }

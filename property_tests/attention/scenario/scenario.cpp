@@ -42,6 +42,7 @@ std::string to_string(const Scenario& s) {
   constexpr std::array kHints{"right", "absent", "too low", "too high"};
   constexpr std::array kWorkspaces{"full", "least", "partial"};
   std::vector<std::string> requests;
+  requests.reserve(s.requests.size());
   for (const Request& request : s.requests) requests.push_back(request_text(request));
   return fmt::format(
       "{}; {}{}; {}, page size {}; num_splits {}, max_seqlen_q {}, {} workspace; {} requests of queries x "

@@ -8,15 +8,29 @@ namespace lockstep::cli {
 namespace {
 
 struct Side {
-  explicit Side(const std::string& name)
-      : path(name), reader(io::read_safetensors(name)), outputs(io::stored_outputs(reader)) {}
+  Side(std::string name, io::TensorFile file)
+      : path(std::move(name)), reader(std::move(file)), outputs(io::stored_outputs(reader)) {}
 
-  [[nodiscard]] bool has_inputs() const { return reader.file().tensors.size() > outputs.size(); }
+  /// A result may hold tensors of its own beside the outputs.
+  bool has_inputs() {
+    return io::kind_of(reader).name == "attention" ? reader.has_tensor("q")
+                                                   : reader.file().tensors.size() > outputs.size();
+  }
 
   std::string path;
   io::CaseReader reader;
   io::Tensors outputs;
 };
+
+/// A result that another program saved has no kind, and takes the other file's.
+std::vector<Side> read_sides(const std::string& first, const std::string& second) {
+  io::TensorFile a = io::read_safetensors(first);
+  if (second.empty()) return {Side(first, a)};
+  io::TensorFile b = io::read_safetensors(second);
+  if (a.metadata.contains("kind")) b.metadata.emplace("kind", a.metadata["kind"]);
+  if (b.metadata.contains("kind")) a.metadata.emplace("kind", b.metadata["kind"]);
+  return {Side(first, a), Side(second, b)};
+}
 
 AttentionResult result_of(io::Tensors tensors) { return {tensors["out"], tensors["lse"]}; }
 
@@ -62,8 +76,7 @@ class Diff : public Command {
   }
 
   Exit run(const Context& context) override {
-    std::vector<Side> sides{Side(first_)};
-    if (!second_.empty()) sides.emplace_back(second_);
+    std::vector<Side> sides = read_sides(first_, second_);
     for (const Side& side : sides) io::require_distinct(html_, side.path);
     if (sides.back().outputs.empty()) std::ranges::reverse(sides);
     const Side& tested = sides.back();
