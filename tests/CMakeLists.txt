@@ -1,10 +1,9 @@
 find_package(Catch2 REQUIRED)
-find_package(hwy REQUIRED)
 
 lockstep_sources(sources *.cpp)
 add_executable(lockstep_tests ${sources})
 add_dependencies(lockstep_tests lockstep)
-target_link_libraries(lockstep_tests PRIVATE lockstep_io lockstep_properties Catch2::Catch2 hwy::hwy)
+target_link_libraries(lockstep_tests PRIVATE lockstep_io lockstep_properties Catch2::Catch2)
 set_source_files_properties(support/files.cpp PROPERTIES
   COMPILE_DEFINITIONS LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 # Test bodies are slow to optimise, and spend their time in the libraries.

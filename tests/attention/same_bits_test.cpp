@@ -1,5 +1,4 @@
 // The promise, on the shapes and in the conditions where other kernels break it.
-#include <hwy/targets.h>
 #include <sys/mman.h>
 
 #include <cfenv>
@@ -13,6 +12,7 @@
 #include "backend/device.h"
 #include "property_tests/attention/execute.h"
 #include "reference/attention.h"
+#include "reference/vector/softmax.h"
 #include "tests/attention/examples.h"
 #include "tests/support/test.h"
 
@@ -198,12 +198,10 @@ TEST_CASE("every vector width gives the bits of the scalar reference", "[attenti
   const AttentionArgs args = delicate_call();
   const AttentionResult expected = allocate_result(args);
   reference::attend_scalar(describe(args, expected));
-  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    INFO(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
+  reference::for_each_instruction_set([&](const char* name) {
+    INFO(name);
     CHECK_SAME_BITS(attend_on(Device::cpu, args), expected);
-  }
-  hwy::SetSupportedTargetsForTest(0);
+  });
 }
 
 }  // namespace

@@ -16,7 +16,7 @@ using Values = std::vector<float>;
 
 AttentionArgs read(const TensorFile& file) {
   CaseReader reader(file);
-  return read_attention(reader);
+  return read_attention_case(reader);
 }
 
 Values outputs(const TensorFile& file) { return outputs_of(attend_on(Device::cpu, read(file))); }

@@ -108,7 +108,7 @@ class Explain : public Command {
 
   Exit run(const Context& context) override {
     io::CaseReader reader(io::read_safetensors(case_));
-    const AttentionArgs args = io::read_attention(reader);
+    const AttentionArgs args = io::read_attention_case(reader);
     const AttentionProblem p = describe(args);
     require(top_ >= 0 && columns_ >= 0, "--top is {} and --columns is {}; neither may be negative", top_,
             columns_);

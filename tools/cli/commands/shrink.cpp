@@ -28,7 +28,7 @@ class Shrink : public Command {
   Exit run(const Context& context) override {
     io::CaseReader reader(io::read_safetensors(case_));
     io::require_distinct(output_, case_);
-    const AttentionArgs args = io::read_attention(reader);
+    const AttentionArgs args = io::read_attention_case(reader);
     io::Tensors stored = io::stored_outputs(reader);
     debug::Specimen specimen{args};
     std::string tested = "the case's own outputs";

@@ -137,8 +137,6 @@ const Registered<CaseKind> entry{{"attention", {"out", "lse"}, run_attention, lo
 }  // namespace
 
 AttentionArgs read_attention(CaseReader& reader) {
-  const std::string& kind = kind_of(reader).name;
-  require(kind == "attention", "kind is '{}'; this needs an attention case", kind);
   reject_unsupported(reader);
   AttentionArgs args;
   for (const auto& [name, member] : kAttentionTensors) {
@@ -156,6 +154,12 @@ AttentionArgs read_attention(CaseReader& reader) {
   join_latent(args);
   check_values(describe(args));
   return args;
+}
+
+AttentionArgs read_attention_case(CaseReader& reader) {
+  const std::string& kind = kind_of(reader).name;
+  require(kind == "attention", "kind is '{}'; this needs an attention case", kind);
+  return read_attention(reader);
 }
 
 AttentionResult attend_case(const AttentionArgs& args, Device device) {

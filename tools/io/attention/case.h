@@ -10,6 +10,9 @@ namespace lockstep::io {
 /// The result has passed describe and check_values.
 AttentionArgs read_attention(CaseReader& reader);
 
+/// Likewise, and refuses a case of another kind.
+AttentionArgs read_attention_case(CaseReader& reader);
+
 /// Host arguments, and any result, as a case. Scalars that have their defaults are left out.
 TensorFile attention_case(const AttentionArgs& args, const AttentionResult& result = {});
 
