@@ -12,7 +12,8 @@ class ErrorFlag {
   /// For the GPU this allocates, so make it before capturing a graph. The CPU throws instead of flagging.
   explicit ErrorFlag(Device device = Device::cpu);
 
-  /// Waits for the device. Throws InputError, naming the field and its value, if the flag is set, and clears it.
+  /// Waits for the device. Throws InputError, naming the field and its value, if the flag is set, and clears
+  /// it.
   void check() const;
 
   /// For kernels. Refuses a flag that was made for the CPU.

@@ -10,8 +10,8 @@ namespace lockstep {
 /// The length that requests which pad a graph's batch have.
 inline constexpr int kGraphFillLength = 1;
 
-/// For fa_metadata, triton_metadata and serving_metadata. Records of all batch sizes share the buffers' leading
-/// rows, and a replay leaves what it does not write.
+/// For fa_metadata, triton_metadata and serving_metadata. Records of all batch sizes share the buffers'
+/// leading rows, and a replay leaves what it does not write.
 class GraphState {
  public:
   /// Allocates. `config` has the op's fields that never change: forward_mode, max_bs, page_size, context_len,
@@ -21,8 +21,8 @@ class GraphState {
   /// The views that a graph of `bs` requests reads.
   [[nodiscard]] Fields capture(int64_t bs) const;
 
-  /// Refills the buffers as run_transform does, so that a graph can capture this too. `batch` has the arrays of a
-  /// padded batch, and raw_bs: an integer, or an array of one entry if it changes within a graph.
+  /// Refills the buffers as run_transform does, so that a graph can capture this too. `batch` has the arrays
+  /// of a padded batch, and raw_bs: an integer, or an array of one entry if it changes within a graph.
   void replay(const Fields& batch, const ErrorFlag& flag = ErrorFlag(), gpu::Stream stream = nullptr);
 
   /// The whole of one buffer.

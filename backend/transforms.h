@@ -32,7 +32,8 @@ Tensor allocate_output(const OutputLayout& layout, Device device);
 ///
 /// On the CPU, invalid input throws InputError before anything is written. On the GPU the call only enqueues
 /// kernels, with no copy or allocation, so a graph can capture it; they stay in bounds and set `flag`. Bad
-/// lengths, request indices or buffer sizes then stop all writing, and a bad slot or mask is copied and flagged.
+/// lengths, request indices or buffer sizes then stop all writing, and a bad slot or mask is copied and
+/// flagged.
 void run_transform(std::string_view op, const Fields& fields, const ErrorFlag& flag = ErrorFlag(),
                    gpu::Stream stream = nullptr);
 

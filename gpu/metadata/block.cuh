@@ -62,7 +62,8 @@ inline __device__ __noinline__ void scan_block(Offsets own) {
 /// Combines the tallies of the first `warps` warps, for every thread. Also tells whether any thread failed.
 template <class Sizes>
 __device__ __forceinline__ bool combine_tallies(Sizes& sizes, int warps, bool failed) {
-  constexpr int kCount = sizeof(Sizes) / sizeof(rules::Tally);
+  constexpr int kBytes = sizeof(Sizes);
+  constexpr int kCount = kBytes / sizeof(rules::Tally);
   static_assert(kCount <= kMaxTallies && sizeof(Sizes) == kCount * sizeof(rules::Tally));
   auto* partial = reinterpret_cast<rules::Tally*>(shared().partial_tallies);
   auto* totals = reinterpret_cast<rules::Tally*>(shared().tallies);
@@ -77,7 +78,8 @@ __device__ __forceinline__ bool combine_tallies(Sizes& sizes, int warps, bool fa
   }
   failed = __syncthreads_or(failed) != 0;
   if (warp_id() < kCount) {
-    const rules::Tally tally = warp_tally(lane_id() < warps ? partial[threadIdx.x] : rules::Tally{});
+    const rules::Tally tally =
+        warp_tally(lane_id() < warps ? partial[warp_id() * kWarps + lane_id()] : rules::Tally{});
     if (lane_id() == 0) totals[warp_id()] = tally;
   }
   __syncthreads();

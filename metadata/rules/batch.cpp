@@ -64,8 +64,10 @@ void bind_graph(Binder& fields, Batch& batch) {
   batch.max_bs = fields.integer_or("max_bs", 0, 1, kMaxBatch);
   batch.requests.real = fields.variable("raw_bs", batch.size(), batch.size());
   if (!batch.in_graph()) return;
-  require(batch.size() <= batch.max_bs, "the batch has {} requests, but max_bs is {}", batch.size(), batch.max_bs);
-  require(batch.mode != Mode::extend, "forward_mode is {}; there are graphs only for decode, verify and drafts",
+  require(batch.size() <= batch.max_bs, "the batch has {} requests, but max_bs is {}", batch.size(),
+          batch.max_bs);
+  require(batch.mode != Mode::extend,
+          "forward_mode is {}; there are graphs only for decode, verify and drafts",
           fields.text("forward_mode"));
 }
 
@@ -109,8 +111,8 @@ Batch Batch::bind(Binder& fields, bool stack_steps) {
   requests.page_size = fields.integer("page_size", 1, kMaxPageSize);
   requests.bind_mapping(fields);
   const int context = fields.integer_or("context_len", requests.context, 1);
-  require(context == requests.context || batch.size() == 0, "context_len is {}, but req_to_token has {} columns",
-          context, requests.context);
+  require(context == requests.context || batch.size() == 0,
+          "context_len is {}, but req_to_token has {} columns", context, requests.context);
   batch.seq_lens = fields.lengths("seq_lens", batch.size());
   bind_graph(fields, batch);
   bind_extend(fields, batch);

@@ -31,14 +31,20 @@ struct Batch {
   [[nodiscard]] LOCKSTEP_HD bool in_graph() const { return max_bs > 0; }
   /// The requests that outputs have room for.
   [[nodiscard]] LOCKSTEP_HD int64_t capacity() const { return in_graph() ? max_bs : size(); }
-  [[nodiscard]] LOCKSTEP_HD bool extends() const { return mode >= Mode::extend && mode <= Mode::draft_extend_v2; }
+  [[nodiscard]] LOCKSTEP_HD bool extends() const {
+    return mode >= Mode::extend && mode <= Mode::draft_extend_v2;
+  }
   /// Whether a request's queries have different histories after a shared prefix.
   [[nodiscard]] LOCKSTEP_HD bool is_tree() const { return mode >= Mode::draft_decode && branches.topk > 1; }
 
   [[nodiscard]] LOCKSTEP_HD int length(int b) const { return static_cast<int>(seq_lens[b]); }
-  [[nodiscard]] LOCKSTEP_HD int encoder(int b) const { return encoder_lens ? static_cast<int>(encoder_lens[b]) : 0; }
+  [[nodiscard]] LOCKSTEP_HD int encoder(int b) const {
+    return encoder_lens ? static_cast<int>(encoder_lens[b]) : 0;
+  }
   /// The encoder's tokens in the decoder's first page.
-  [[nodiscard]] LOCKSTEP_HD int leftpad(int b) const { return encoder_lens ? encoder(b) % requests.page_size : 0; }
+  [[nodiscard]] LOCKSTEP_HD int leftpad(int b) const {
+    return encoder_lens ? encoder(b) % requests.page_size : 0;
+  }
 
   /// The queries of each request, or in a graph's draft extend the most that one may have.
   [[nodiscard]] LOCKSTEP_HD int fixed_queries() const {
@@ -71,7 +77,8 @@ struct Batch {
       const int context = requests.context;
       const int source = encoder_lens ? checked_count(team, encoder_lens, b, 0, context, Cause::context) : 0;
       const int least = mode == Mode::idle || mode >= Mode::draft_decode ? 0 : 1;
-      const int tokens = checked_count(team, seq_lens, b, least, context - source - added(step), Cause::context);
+      const int tokens =
+          checked_count(team, seq_lens, b, least, context - source - added(step), Cause::context);
       const int count = extends() ? checked_queries(team, b, tokens) : fixed_queries();
       requests.check(team, b);
       more(b, tokens, context - source - tokens);
@@ -88,7 +95,8 @@ struct Batch {
   template <class Team>
   LOCKSTEP_HD void check_branches(Team& team, int b, int length, int columns, int tokens) const {
     const int64_t extent = branches.extent(requests.context - columns, tokens);
-    if (extent > columns) team.report({Cause::context, seq_lens.name, length, 0, length + columns - extent, b});
+    if (extent > columns)
+      team.report({Cause::context, seq_lens.name, length, 0, length + columns - extent, b});
   }
 
  private:

@@ -14,8 +14,8 @@ struct ChunkIndices {
 
   static ChunkIndices bind(Binder& fields) {
     const Input cu_seqlens = fields.lengths("cu_seqlens");
-    return {cu_seqlens, batch_size(cu_seqlens) - 1, fields.integer("chunk_size", 1), fields.table("chunk_indices"),
-            fields.output("chunk_offsets")};
+    return {cu_seqlens, batch_size(cu_seqlens) - 1, fields.integer("chunk_size", 1),
+            fields.table("chunk_indices"), fields.output("chunk_offsets")};
   }
 
   [[nodiscard]] LOCKSTEP_HD int chunks_for(int64_t tokens) const {
@@ -36,12 +36,14 @@ struct ChunkIndices {
   template <class Team>
   LOCKSTEP_HD void write(Team& team, const Tally& /*chunks*/) const {
     const auto count = [&](int n) { return chunks_for(cu_seqlens[n + 1] - cu_seqlens[n]); };
-    team.groups(size, [&](int n) { return Group{1, 1, count(n)}; }, [&](Row row, const auto& tile) {
-      tile.each(count(row.item), [&](int c) {
-        team.put(indices, row.start + c, 0, row.item);
-        team.put(indices, row.start + c, 1, c);
-      });
-    });
+    team.groups(
+        size, [&](int n) { return Group{1, 1, count(n)}; },
+        [&](Row row, const auto& tile) {
+          tile.each(count(row.item), [&](int c) {
+            team.put(indices, row.start + c, 0, row.item);
+            team.put(indices, row.start + c, 1, c);
+          });
+        });
     write_scan(team, offsets, size, count);
   }
 };

@@ -42,10 +42,13 @@ ChunkedPrefix ChunkedPrefix::bind(Binder& fields) {
   ChunkedPrefix c{Requests::bind(fields)};
   c.prefix_lens = fields.lengths("extend_prefix_lens", c.requests.size);
   const int capacity = fields.integer_or("max_chunk_capacity", kDefaultCapacity, 1);
-  require(capacity >= c.requests.size, "max_chunk_capacity is {}; it must hold a token of each of the {} requests",
-          capacity, c.requests.size);
+  require(capacity >= c.requests.size,
+          "max_chunk_capacity is {}; it must hold a token of each of the {} requests", capacity,
+          c.requests.size);
   c.chunk = capacity / c.requests.size;
-  const auto output = [&](const char* name, Axes axes) { return fields.output(name, {.axes = axes, .optional = true}); };
+  const auto output = [&](const char* name, Axes axes) {
+    return fields.output(name, {.axes = axes, .optional = true});
+  };
   c.count = fields.number("num_prefix_chunks");
   c.chunk_len = output("prefix_chunk_len", Axes::number);
   c.starts = output("prefix_chunk_starts", Axes::matrix);

@@ -15,8 +15,8 @@ struct Listing {
 
 /// Packs the rows back to back. `own_column(b, k)` is where the own run of copy `k` starts.
 template <class Team, class ListingOf, class OwnColumn>
-LOCKSTEP_HD void write_rows(Team& team, const Requests& requests, Pool pool, const Output& indices, ListingOf listing_of,
-                            OwnColumn own_column) {
+LOCKSTEP_HD void write_rows(Team& team, const Requests& requests, Pool pool, const Output& indices,
+                            ListingOf listing_of, OwnColumn own_column) {
   const auto group = [&](int b) {
     const Listing listing = listing_of(b);
     return Group{listing.copies, listing.count, int64_t{listing.copies} * listing.length()};
@@ -24,16 +24,19 @@ LOCKSTEP_HD void write_rows(Team& team, const Requests& requests, Pool pool, con
   team.groups(requests.size, group, [&](Row row, const auto& tile) {
     const Listing listing = listing_of(row.item);
     const int64_t start = row.start + int64_t{row.member} * listing.length();
-    tile.copy(requests.tokens(row.item, listing.first, listing.count), requests.into(pool), {indices, 0, start});
+    tile.copy(requests.tokens(row.item, listing.first, listing.count), requests.into(pool),
+              {indices, 0, start});
     tile.each(listing.own, [&](int u) {
-      const Source own = requests.tokens(row.item, static_cast<int>(own_column(row.item, row.member)), listing.own);
+      const Source own =
+          requests.tokens(row.item, static_cast<int>(own_column(row.item, row.member)), listing.own);
       team.put(indices, 0, start + listing.count + u, translated(team, own, u, requests.into(pool)));
     });
   });
 }
 
 template <class Team, class ListingOf>
-LOCKSTEP_HD void write_rows(Team& team, const Requests& requests, Pool pool, const Output& indices, ListingOf listing_of) {
+LOCKSTEP_HD void write_rows(Team& team, const Requests& requests, Pool pool, const Output& indices,
+                            ListingOf listing_of) {
   write_rows(team, requests, pool, indices, listing_of, [](int, int) { return 0; });
 }
 
@@ -51,7 +54,9 @@ struct KvIndices {
       const int length = columns.checked_length(team, b);
       tally.add(length);
       if (!indptr) return;
-      const int64_t end = checked(team, indptr, b, 0, b == 0 ? 0 : kMaxInt, b == 0 ? Cause::agreement : Cause::range) + length;
+      const int64_t end =
+          checked(team, indptr, b, 0, b == 0 ? 0 : kMaxInt, b == 0 ? Cause::agreement : Cause::range) +
+          length;
       checked(team, indptr, b + 1, end, end, Cause::agreement);
       if (end > kMaxInt) team.report({Cause::sum, indptr.name, end});
     });
@@ -61,7 +66,8 @@ struct KvIndices {
 
   template <class Team>
   LOCKSTEP_HD void write(Team& team, const Tally& /*keys*/) const {
-    write_rows(team, columns.requests, Pool::full, indices, [&](int b) { return Listing{columns.start(b), columns.length(b)}; });
+    write_rows(team, columns.requests, Pool::full, indices,
+               [&](int b) { return Listing{columns.start(b), columns.length(b)}; });
   }
 };
 
@@ -128,7 +134,8 @@ struct UnifiedIndices {
     team.groups(size, group, [&](Row row, const auto& tile) {
       const int b = row.item;
       tile.copy({prefix_indices, 0, prefix_indptr[b], prefix(b), prefix(b)}, {}, {indices, 0, row.start});
-      tile.copy({extend_indices, 0, extend_starts[b], added(b), added(b)}, {}, {indices, 0, row.start + prefix(b)});
+      tile.copy({extend_indices, 0, extend_starts[b], added(b), added(b)}, {},
+                {indices, 0, row.start + prefix(b)});
     });
     write_scan(team, indptr, size, [&](int b) { return prefix(b) + added(b); });
     write_list(team, prefix_lens, size, prefix);
@@ -144,7 +151,9 @@ struct ChunkedPrefix {
 
   static ChunkedPrefix bind(Binder& fields);
 
-  [[nodiscard]] LOCKSTEP_HD int chunks_for(int longest) const { return longest > 0 ? (longest - 1) / chunk + 1 : 0; }
+  [[nodiscard]] LOCKSTEP_HD int chunks_for(int longest) const {
+    return longest > 0 ? (longest - 1) / chunk + 1 : 0;
+  }
   [[nodiscard]] LOCKSTEP_HD int part(int64_t prefix, int i) const {
     return static_cast<int>(lesser<int64_t>(greater<int64_t>(prefix - int64_t{i} * chunk, 0), chunk));
   }
@@ -181,17 +190,20 @@ struct ChunkedPrefix {
     team.groups(chunks * size, group, [&](Row row, const auto& tile) {
       const int i = row.item / size;
       const int b = row.item % size;
-      tile.copy(requests.tokens(b, i * chunk, length(row.item)), requests.into(Pool::full), {indices, 0, row.start});
+      tile.copy(requests.tokens(b, i * chunk, length(row.item)), requests.into(Pool::full),
+                {indices, 0, row.start});
       tile.each(1, [&](int) {
         team.put(starts, i, b, i * chunk);
         team.put(lens, i, b, length(row.item));
       });
     });
     for (int i = 0; i < chunks; ++i) {
-      team.scan(size, [&](int b) { return part(prefix_lens[b], i); }, [&](int b, int64_t sum) {
-        team.put(cu_lens, i, b, sum);
-        if (b == size) team.put(num_tokens, 0, i, sum);
-      });
+      team.scan(
+          size, [&](int b) { return part(prefix_lens[b], i); },
+          [&](int b, int64_t sum) {
+            team.put(cu_lens, i, b, sum);
+            if (b == size) team.put(num_tokens, 0, i, sum);
+          });
     }
   }
 };

@@ -22,7 +22,8 @@ DraftBlock DraftBlock::bind(Binder& fields) {
   d.prefix_lens = fields.list("prefix_lens", d.requests.size);
   d.block = fields.integer("block_size", 1, kMaxBlock);
   d.mask_token = fields.wide_integer("mask_token_id");
-  d.ids = bind_tokens(fields, "block_ids", Axes::matrix, d.bonus_tokens.wide || !std::in_range<int>(d.mask_token));
+  d.ids = bind_tokens(fields, "block_ids", Axes::matrix,
+                      d.bonus_tokens.wide || !std::in_range<int>(d.mask_token));
   d.positions = fields.output("positions", {Axes::matrix, DType::i64});
   d.slots = fields.output("cache_loc", {Axes::matrix, DType::i64});
   return d;
@@ -36,7 +37,8 @@ AcceptBonus AcceptBonus::bind(Binder& fields) {
   a.targets = fields.matrix("target_top1", a.size);
   require(a.targets.columns == a.candidates.columns, "target_top1 has {} columns, but candidates has {}",
           a.targets.columns, a.candidates.columns);
-  require(a.size == 0 || a.candidates.columns > 0, "candidates has 0 columns; a block has at least one token");
+  require(a.size == 0 || a.candidates.columns > 0,
+          "candidates has 0 columns; a block has at least one token");
   a.block = static_cast<int>(a.candidates.columns);
   a.accept_lens = fields.output("accept_lens");
   a.commit_lens = fields.output("commit_lens");

@@ -41,7 +41,9 @@ struct DraftBlock {
         team.put(ids, b, c, c == 0 ? bonus_tokens[b] : mask_token);
         team.put(positions, b, c, position);
         const Source row = requests.tokens(b, 0, requests.context);
-        team.put(slots, b, c, position < requests.context ? translated(team, row, position, requests.into(Pool::full)) : 0);
+        team.put(
+            slots, b, c,
+            position < requests.context ? translated(team, row, position, requests.into(Pool::full)) : 0);
       });
     });
   }
@@ -59,7 +61,8 @@ struct AcceptBonus {
   LOCKSTEP_HD Tally measure(Team& team) const {
     const auto none = team.template survey<Tally>(
         size, [&](int b, Tally&) { check_prefix(team, prefix_lens, b, block, new_lens); });
-    for (const Output* list : {&accept_lens, &commit_lens, &bonus_ids, &new_lens}) need_list(team, *list, size);
+    for (const Output* list : {&accept_lens, &commit_lens, &bonus_ids, &new_lens})
+      need_list(team, *list, size);
     team.need(tokens, size, block);
     return none;
   }

@@ -20,7 +20,8 @@ struct Drafts {
   LOCKSTEP_HD int checked_length(Team& team, int b) const {
     const int tokens = checked_count(team, seq_lens, b, 0, requests.context, Cause::context);
     requests.check(team, b);
-    return checked_count(team, seq_lens, b, 0, requests.context - branches.extent(tokens, branches.steps), Cause::context);
+    return checked_count(team, seq_lens, b, 0, requests.context - branches.extent(tokens, branches.steps),
+                         Cause::context);
   }
 };
 
@@ -38,7 +39,8 @@ struct DraftIndices {
     const auto keys = team.template survey<Tally>(drafts.rows(), [&](int z, Tally& tally) {
       const int length = drafts.checked_length(team, z / topk);
       // A graph's padding has length 1 and position 0.
-      if (positions && (length != 1 || positions[z] != 0)) checked(team, positions, z, length, length, Cause::agreement);
+      if (positions && (length != 1 || positions[z] != 0))
+        checked(team, positions, z, length, length, Cause::agreement);
       tally.add(length);
     });
     const int64_t total = keys.sum + int64_t{drafts.rows()} * (team.step + 1);

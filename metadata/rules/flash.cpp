@@ -6,11 +6,11 @@ namespace lockstep::rules {
 namespace {
 
 // Output names must be literals, and every record has these five.
-#define LOCKSTEP_RECORD(fields, prefix, wanted)                                                          \
-  Record {                                                                                               \
-    (fields).output(prefix "cache_seqlens_int32", {}, wanted), (fields).number(prefix "max_seq_len_q", wanted), \
-        (fields).output(prefix "cu_seqlens_q", {}, wanted), (fields).output(prefix "cu_seqlens_k", {}, wanted), \
-        (fields).table(prefix "page_table", wanted)                                                      \
+#define LOCKSTEP_RECORD(fields, prefix, wanted)                                                              \
+  Record {                                                                                                   \
+    (fields).output(prefix "cache_seqlens_int32", {}, wanted),                                               \
+        (fields).number(prefix "max_seq_len_q", wanted), (fields).output(prefix "cu_seqlens_q", {}, wanted), \
+        (fields).output(prefix "cu_seqlens_k", {}, wanted), (fields).table(prefix "page_table", wanted)      \
   }
 
 LocalRecord bind_local(Binder& fields, bool wanted) {

@@ -13,7 +13,8 @@ struct EncoderRecord {
     need_list(team, lens, batch.capacity());
     need_scan(team, cu_seqlens_k, batch.capacity(), encoder.sum);
     const Requests& requests = batch.requests;
-    team.need(page_table, batch.capacity(), batch.in_graph() ? requests.context : requests.pages_for(encoder.max));
+    team.need(page_table, batch.capacity(),
+              batch.in_graph() ? requests.context : requests.pages_for(encoder.max));
   }
 
   template <class Team>
@@ -89,7 +90,8 @@ struct FlashMetadata {
     const int chained = batch.chained(team.step);
     int width = requests.pages_for(batch.in_graph() ? requests.context : totals.spans.max + chained);
     if (batch.in_graph() && batch.is_tree()) width = requests.context;
-    main.need(team, batch.capacity(), width, totals.queries.sum, totals.spans.sum + int64_t{batch.size()} * chained);
+    main.need(team, batch.capacity(), width, totals.queries.sum,
+              totals.spans.sum + int64_t{batch.size()} * chained);
     team.need(swa_page_table, batch.capacity(), width);
     need_list(team, cache_leftpad, batch.capacity());
     need_list(team, max_seq_len_k, 1);
@@ -100,8 +102,9 @@ struct FlashMetadata {
   LOCKSTEP_HD void measure_swa_spec(Team& team, const Tally& lengths) const {
     const int64_t queries = batch.fixed_queries();
     const int added = batch.added(team.step);
-    swa_spec.need(team, batch.capacity() * queries, batch.in_graph() ? batch.requests.context : lengths.max + added,
-                  batch.size() * queries, (lengths.sum + int64_t{batch.size()} * added) * queries);
+    swa_spec.need(team, batch.capacity() * queries,
+                  batch.in_graph() ? batch.requests.context : lengths.max + added, batch.size() * queries,
+                  (lengths.sum + int64_t{batch.size()} * added) * queries);
   }
 
   template <class Team>
@@ -113,7 +116,8 @@ struct FlashMetadata {
     team.table(batch.size(), width, [&](int b, const auto& tile) {
       const Source pages = batch.pages(b, batch.length(b) + chained, width);
       tile.copy(pages, requests.into(Pool::full, requests.page_size), {main.page_table, b});
-      if (swa_page_table) tile.copy(pages, requests.into(Pool::window, requests.page_size), {swa_page_table, b});
+      if (swa_page_table)
+        tile.copy(pages, requests.into(Pool::window, requests.page_size), {swa_page_table, b});
     });
     const bool branches = batch.is_tree() && batch.mode == Mode::draft_decode;
     const auto keys = [&](int b) { return batch.leftpad(b) + batch.length(b) + chained; };
@@ -124,7 +128,8 @@ struct FlashMetadata {
       if (cache_leftpad) team.put(cache_leftpad, 0, b, batch.leftpad(b));
       if (b > 0) return;
       const bool real_only = batch.mode == Mode::draft_extend;
-      team.put(main.max_seq_len_q, 0, 0, real_only ? greater(totals.real_queries.max, 1) : totals.queries.max);
+      team.put(main.max_seq_len_q, 0, 0,
+               real_only ? greater(totals.real_queries.max, 1) : totals.queries.max);
       team.put(max_seq_len_k, 0, 0, longest);
       team.put(encoder_max_seq_len_k, 0, 0, totals.encoder.max);
     });

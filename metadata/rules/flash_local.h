@@ -26,7 +26,8 @@ struct LocalRecord {
     int64_t rows = batch.capacity() * batch.fixed_queries();
     if (!batch.is_tree()) {
       const auto found = team.template survey<Chunks::Sizes>(
-          batch.size(), [&](int b, Chunks::Sizes& tallies) { tallies.add(chunks, span(batch, b, team.step)); });
+          batch.size(),
+          [&](int b, Chunks::Sizes& tallies) { tallies.add(chunks, span(batch, b, team.step)); });
       sizes = {static_cast<int>(found.pieces.sum), sizes.width, found.queries.max, found.keys.max};
       rows = batch.in_graph() ? batch.capacity() * chunks_in_context(batch) : found.pieces.sum;
     }
@@ -48,10 +49,13 @@ struct LocalRecord {
     const int step = unit(batch);
     const int fresh = step == 1 ? longest : batch.requests.pages_for(longest);
     // A graph's block table is the persistent one, cut at `longest` columns: stale entries may follow.
-    const int stale = batch.in_graph() ? lesser(longest, batch.requests.pages_for(batch.requests.context)) - fresh : 0;
+    const int stale =
+        batch.in_graph() ? lesser(longest, batch.requests.pages_for(batch.requests.context)) - fresh : 0;
     const int full_width = batch.in_graph() ? batch.chunk / step : sizes.width;
     const Chunks chunks{batch.chunk};
-    const auto group = [&](int b) { return Group{chunks.count(span(batch, b, team.step)), full_width, batch.queries(b)}; };
+    const auto group = [&](int b) {
+      return Group{chunks.count(span(batch, b, team.step)), full_width, batch.queries(b)};
+    };
     team.groups(batch.size(), group, [&](Row row, const auto& tile) {
       const Span request = span(batch, row.item, team.step);
       const Piece piece = chunks.piece(request, row.member);
@@ -59,10 +63,11 @@ struct LocalRecord {
         team.put(query_starts, 0, row.index + 1, row.start + piece.first_query + piece.queries);
         team.put(key_lens, 0, row.index, piece.keys);
       });
-      const Source head = batch.requests.strided(row.item, batch.encoder(row.item), request.keys, fresh, step);
+      const Source head =
+          batch.requests.strided(row.item, batch.encoder(row.item), request.keys, fresh, step);
       const Source rest{pages.contents(team.step), row.item, fresh, step == 1 ? 0 : stale};
-      copy_chunk(tile, head, batch.requests.into(Pool::window, step), rest, piece.first_key / step, sizes.width,
-                 {table, row.index});
+      copy_chunk(tile, head, batch.requests.into(Pool::window, step), rest, piece.first_key / step,
+                 sizes.width, {table, row.index});
       tile.copy(Source::zeros(full_width - sizes.width), {}, {table, row.index, sizes.width});
     });
     if (batch.in_graph()) clear_rest(team, batch, sizes.rows, totals.queries.sum);
@@ -84,8 +89,8 @@ struct LocalRecord {
     return (batch.requests.context - 1) / batch.chunk + 1;
   }
 
-  /// A graph runs a fixed number of virtual sequences, so the spare ones are empty. What follows them is zero;
-  /// only the rows that some replay can have written need clearing.
+  /// A graph runs a fixed number of virtual sequences, so the spare ones are empty. What follows them is
+  /// zero; only the rows that some replay can have written need clearing.
   template <class Team>
   LOCKSTEP_HD void clear_rest(Team& team, const Batch& batch, int rows, int64_t queries) const {
     const int spanned = batch.fixed_queries() > 1 ? (batch.fixed_queries() - 2) / batch.chunk + 2 : 1;

@@ -35,8 +35,8 @@ struct Record {
 
 /// The pages of a branch's slots, each once, as far as `width` goes.
 template <class Team, class Tile>
-LOCKSTEP_HD void write_branch_pages(Team& team, const Tile& tile, const Source& slots, const Translation& to_page,
-                                    int width, const Target& to) {
+LOCKSTEP_HD void write_branch_pages(Team& team, const Tile& tile, const Source& slots,
+                                    const Translation& to_page, int width, const Target& to) {
   const auto starts_page = [&](int u) { return u == 0 || to_page(slots[u]) != to_page(slots[u - 1]); };
   tile.select(slots.count, starts_page, [&](int u, int rank) {
     if (rank < width) team.put(to.output, to.row, rank, translated(team, slots, u, to_page));
@@ -75,17 +75,22 @@ struct ExpandRecord : Record {
  private:
   /// The slots that the node sees, then the others.
   template <class Team, class Tile>
-  LOCKSTEP_HD int write_node(Team& team, const Tile& tile, const Batch& batch, Row row, const Path& path) const {
+  LOCKSTEP_HD int write_node(Team& team, const Tile& tile, const Batch& batch, Row row,
+                             const Path& path) const {
     const auto put = [&](int j, int column) {
-      team.put(page_table, row.index, column, translated(team, path.slots, j, batch.requests.into(Pool::full)));
+      team.put(page_table, row.index, column,
+               translated(team, path.slots, j, batch.requests.into(Pool::full)));
     };
     const int depth = path.walk(tile, put);
-    tile.select(path.slots.count, [&](int j) { return !path.has(j); }, [&](int j, int rank) { put(j, depth + rank); });
+    tile.select(
+        path.slots.count, [&](int j) { return !path.has(j); },
+        [&](int j, int rank) { put(j, depth + rank); });
     return depth;
   }
 
   template <class Team, class Tile>
-  LOCKSTEP_HD int write_branch(Team& team, const Tile& tile, const Batch& batch, Row row, const Paths& paths) const {
+  LOCKSTEP_HD int write_branch(Team& team, const Tile& tile, const Batch& batch, Row row,
+                               const Paths& paths) const {
     const int tokens = batch.added(team.step);
     if (batch.requests.is_real(row.item)) {
       const Source slots = paths.branch(batch, row);
@@ -93,7 +98,8 @@ struct ExpandRecord : Record {
       if (batch.branches.own_pages()) {
         write_branch_pages(team, tile, slots, to_page, width(batch, team.step), {page_table, row.index});
       } else {
-        tile.each(tokens, [&](int u) { team.put(page_table, row.index, u, translated(team, slots, u, to_page)); });
+        tile.each(tokens,
+                  [&](int u) { team.put(page_table, row.index, u, translated(team, slots, u, to_page)); });
       }
     }
     return batch.branches.partial(batch.length(row.item)) + tokens;
@@ -102,17 +108,19 @@ struct ExpandRecord : Record {
 
 /// Lists each query's history, or with a `chunk` the last chunk of it, as slots of the window pool.
 template <class Team>
-LOCKSTEP_HD void write_histories(Team& team, const Batch& batch, const Paths& paths, int chunk, const Output& lengths,
-                                 const Output& table) {
+LOCKSTEP_HD void write_histories(Team& team, const Batch& batch, const Paths& paths, int chunk,
+                                 const Output& lengths, const Output& table) {
   const Translation translation = batch.requests.into(Pool::window);
-  const auto group = [&](int b) { return Paths::group(batch, b, lesser(batch.length(b), chunk > 0 ? chunk : kMaxInt)); };
+  const auto group = [&](int b) {
+    return Paths::group(batch, b, lesser(batch.length(b), chunk > 0 ? chunk : kMaxInt));
+  };
   team.groups(batch.size(), group, [&](Row row, const auto& tile) {
     const Path path = paths.of(batch, row, team.step);
     const int prefix = batch.length(row.item);
     const int end = prefix + path.depth(tile);
     const int begin = chunk > 0 ? greater(end - 1, 0) / chunk * chunk : 0;
-    tile.copy(batch.requests.tokens(row.item, batch.encoder(row.item), prefix).part(begin, prefix), translation,
-              {table, row.index});
+    tile.copy(batch.requests.tokens(row.item, batch.encoder(row.item), prefix).part(begin, prefix),
+              translation, {table, row.index});
     path.walk(tile, [&](int j, int rank) {
       const int column = prefix + rank - begin;
       if (column >= 0) team.put(table, row.index, column, translated(team, path.slots, j, translation));

@@ -27,8 +27,9 @@ BranchTables BranchTables::bind(Binder& fields) {
   t.page_size = fields.integer("page_size", 1, kMaxPageSize);
   const int64_t steps = t.slots.rows > 0 ? std::min<int64_t>(t.slots.columns, kMaxDraft) : kMaxDraft;
   t.tokens = fields.integer("decode_length", 1, static_cast<int>(steps));
-  require(t.slots.rows <= int64_t{t.size} * t.topk, "cache_loc has {} rows, but last_page_lens and topk give {} branches",
-          t.slots.rows, t.size * t.topk);
+  require(t.slots.rows <= int64_t{t.size} * t.topk,
+          "cache_loc has {} rows, but last_page_lens and topk give {} branches", t.slots.rows,
+          t.size * t.topk);
   t.cache_seqlens = fields.output("cache_seqlens_int32");
   t.page_table = fields.table("page_table");
   return t;

@@ -19,7 +19,8 @@ struct DecodeTables {
     const int64_t room = int64_t{pages} * requests.page_size;
     const Cause cause = room < requests.context ? Cause::table : Cause::context;
     const auto keys = team.template survey<Tally>(requests.size, [&](int b, Tally& tally) {
-      tally.add(checked_count(team, seq_lens, b, 0, lesser<int64_t>(room, requests.context) - delta, cause) + delta);
+      tally.add(checked_count(team, seq_lens, b, 0, lesser<int64_t>(room, requests.context) - delta, cause) +
+                delta);
       requests.check(team, b);
     });
     need_list(team, cache_seqlens, requests.size);
@@ -35,7 +36,8 @@ struct DecodeTables {
     team.table(requests.size, pages, [&](int b, const auto& tile) {
       const Source slots = requests.strided(b, 0, keys(b), pages, requests.page_size);
       tile.copy(slots, requests.into(Pool::full, requests.page_size), {page_table, b});
-      if (swa_page_table) tile.copy(slots, requests.into(Pool::window, requests.page_size), {swa_page_table, b});
+      if (swa_page_table)
+        tile.copy(slots, requests.into(Pool::window, requests.page_size), {swa_page_table, b});
     });
     write_list(team, cache_seqlens, requests.size, keys);
     write_scan(team, cu_seqlens_k, requests.size, keys);
@@ -66,8 +68,8 @@ struct BranchTables {
     write_list(team, cache_seqlens, size * topk, [&](int z) { return tokens + partial_lens[z / topk]; });
     const auto steps = static_cast<int>(slots.columns);
     team.table(static_cast<int>(slots.rows), 1, [&](int z, const auto& tile) {
-      write_branch_pages(team, tile, {slots, z, 0, steps, steps}, {.page_size = page_size}, page_table.columns,
-                         {page_table, z});
+      write_branch_pages(team, tile, {slots, z, 0, steps, steps}, {.page_size = page_size},
+                         page_table.columns, {page_table, z});
     });
   }
 };
@@ -84,7 +86,8 @@ struct JoinedTables {
   LOCKSTEP_HD Tally measure(Team& team) const {
     const auto keys = team.template survey<Tally>(size, [&](int z, Tally& tally) {
       const int head = checked_count(team, shared_lens, z / nodes, 0, shared.columns, Cause::table);
-      tally.add(head + checked_count(team, own_lens, z, 0, lesser<int64_t>(own.columns, kMaxInt - head), Cause::table));
+      tally.add(head + checked_count(team, own_lens, z, 0, lesser<int64_t>(own.columns, kMaxInt - head),
+                                     Cause::table));
     });
     team.need(joined, size, keys.max);
     return keys;
@@ -114,7 +117,8 @@ struct Columns {
   template <class Team>
   LOCKSTEP_HD int checked_length(Team& team, int b) const {
     const int first = starts ? checked_count(team, starts, b, 0, requests.context, Cause::context) : 0;
-    if (first % requests.page_size != 0) team.report({Cause::page_multiple, starts.name, first, requests.page_size, 0, b});
+    if (first % requests.page_size != 0)
+      team.report({Cause::page_multiple, starts.name, first, requests.page_size, 0, b});
     const int count = checked_count(team, lens, b, 0, requests.context - first, Cause::context);
     requests.check(team, b);
     return count;

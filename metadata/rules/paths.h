@@ -55,7 +55,8 @@ struct Paths {
     const int steps = batch.branches.steps;
     if (!batch.requests.is_real(row.item)) return Source::zeros(steps);
     if (draft_slots) return {draft_slots, 0, int64_t{row.index} * steps, steps, steps};
-    const int64_t column = batch.branches.column(batch.encoder(row.item) + batch.length(row.item), row.member);
+    const int64_t column =
+        batch.branches.column(batch.encoder(row.item) + batch.length(row.item), row.member);
     return batch.requests.tokens(row.item, static_cast<int>(column), steps);
   }
 
@@ -77,7 +78,8 @@ struct Paths {
     const int end = batch.encoder(row.item) + batch.length(row.item);
     tile.each(slots.count, [&](int u) {
       const int64_t offset = (int64_t{end} + u) % batch.branches.page_size;
-      if (translated(team, slots, u, batch.requests.into(Pool::full)) % batch.branches.page_size == offset) return;
+      if (translated(team, slots, u, batch.requests.into(Pool::full)) % batch.branches.page_size == offset)
+        return;
       team.report({Cause::branch_offset, draft_slots.name, slots[u], offset, 0, slots.index(u)});
     });
   }
@@ -96,7 +98,8 @@ struct Paths {
   /// A node's row is its parent's, plus the node itself. Only the host reads the columns of the prefix, which
   /// are most of the mask and which nothing uses.
   template <class Team, class Tile>
-  LOCKSTEP_HD void check_node(Team& team, const Tile& tile, const Batch& batch, Row row, const uint8_t* bits) const {
+  LOCKSTEP_HD void check_node(Team& team, const Tile& tile, const Batch& batch, Row row,
+                              const uint8_t* bits) const {
     const int node = row.member;
     const int length = batch.length(row.item);
     const auto expect = [&](int j, int bit) {

@@ -23,7 +23,9 @@ struct Requests {
 
   [[nodiscard]] LOCKSTEP_HD bool has_mapping() const { return to_window.mapping.present; }
   [[nodiscard]] LOCKSTEP_HD bool is_real(int b) const { return b < real.get(); }
-  [[nodiscard]] LOCKSTEP_HD int pages_for(int tokens) const { return tokens > 0 ? (tokens - 1) / page_size + 1 : 0; }
+  [[nodiscard]] LOCKSTEP_HD int pages_for(int tokens) const {
+    return tokens > 0 ? (tokens - 1) / page_size + 1 : 0;
+  }
 
   template <class Team>
   LOCKSTEP_HD void check(Team& team, int b) const {

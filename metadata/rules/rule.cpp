@@ -10,7 +10,8 @@ namespace {
 
 template <size_t... I>
 Rule bind_alternative(size_t index, Binder& fields, std::index_sequence<I...> /*all*/) {
-  constexpr std::array kBinders{+[](Binder& f) { return Rule(std::variant_alternative_t<I, Rule>::bind(f)); }...};
+  constexpr std::array kBinders{
+      +[](Binder& f) { return Rule(std::variant_alternative_t<I, Rule>::bind(f)); }...};
   return kBinders.at(index)(fields);
 }
 

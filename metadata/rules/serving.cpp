@@ -6,7 +6,8 @@ ServingMetadata ServingMetadata::bind(Binder& fields) {
   ServingMetadata m{Batch::bind(fields, false)};
   const Batch& batch = m.batch;
   m.paths = Paths::bind(fields, batch);
-  if (batch.mode == Mode::draft_decode && !fields.has("speculative_step_id")) m.steps = batch.branches.steps - 1;
+  if (batch.mode == Mode::draft_decode && !fields.has("speculative_step_id"))
+    m.steps = batch.branches.steps - 1;
   m.cascade = fields.flag("cascade");
   const bool encodes = batch.encoder_lens.present;
   const bool tree = batch.is_tree();

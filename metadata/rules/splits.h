@@ -6,12 +6,15 @@
 
 namespace lockstep::rules {
 
-/// log2(length / 64) in float32, for a length of 128 or more. The two devices' own log2 may differ in the last
-/// bit, so this sums a series in float64 and rounds once.
+/// log2(length / 64) in float32, for a length of 128 or more. The two devices' own log2 may differ in the
+/// last bit, so this sums a series in float64 and rounds once.
 LOCKSTEP_HD float log2_of_64ths(int length) {
   double m = static_cast<float>(length);
   int exponent = -6;
-  for (; m > 1.4142135623730951; m *= 0.5) ++exponent;
+  while (m > 1.4142135623730951) {
+    m *= 0.5;
+    ++exponent;
+  }
   const double z = (m - 1) / (m + 1);
   double series = 0;
   for (const double term : {1. / 17, 1. / 15, 1. / 13, 1. / 11, 1. / 9, 1. / 7, 1. / 5, 1. / 3, 1.}) {

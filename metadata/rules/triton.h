@@ -27,7 +27,8 @@ struct TritonMetadata {
   template <class Team>
   LOCKSTEP_HD Sizes measure(Team& team) const {
     Sizes sizes{batch.survey(team, team.step, [&](int b, int length, int columns) {
-      if (batch.mode == Mode::draft_decode) batch.check_branches(team, b, length, columns, batch.added(team.step));
+      if (batch.mode == Mode::draft_decode)
+        batch.check_branches(team, b, length, columns, batch.added(team.step));
     })};
     sizes.lists = team.template survey<Lists>(batch.size(), [&](int b, Lists& lists) {
       lists.keys.add(listing(b, team.step, kMaxInt).length());
@@ -37,7 +38,8 @@ struct TritonMetadata {
     const int64_t tokens = batch.capacity() * batch.fixed_queries();
     const int context = batch.requests.context;
     need_csr(team, kv_indptr, kv_indices, sizes.lists.keys, tokens * context);
-    need_csr(team, window_indptr, window_indices, sizes.lists.window_keys, tokens * lesser(window(), context));
+    need_csr(team, window_indptr, window_indices, sizes.lists.window_keys,
+             tokens * lesser(window(), context));
     need_scan(team, qo_indptr, rows, sizes.totals.queries.sum);
     const int64_t mask_size = batch.draft_tokens * (sizes.totals.lengths.sum + sizes.totals.queries.sum);
     if (mask_indptr) need_scan(team, mask_indptr, rows, mask_size);
@@ -55,17 +57,21 @@ struct TritonMetadata {
     if (window_indptr) write_csr(team, window_indptr, window_indices, Pool::window, window());
     const auto windowed = [&](int b) { return listing(b, team.step, window()).length(); };
     if (window_offsets) {
-      write_list(team, window_offsets, size * copies(),
-                 [&](int z) { return listing(z / copies(), team.step, kMaxInt).length() - windowed(z / copies()); });
+      write_list(team, window_offsets, size * copies(), [&](int z) {
+        return listing(z / copies(), team.step, kMaxInt).length() - windowed(z / copies());
+      });
     }
     if (decodes()) {
-      split_rule.write(team, splits, size, copies(), sizes.totals.lengths, [&](int b) { return batch.length(b); });
-      if (window_splits) split_rule.write(team, window_splits, size, copies(), sizes.lists.window_keys, windowed);
+      split_rule.write(team, splits, size, copies(), sizes.totals.lengths,
+                       [&](int b) { return batch.length(b); });
+      if (window_splits)
+        split_rule.write(team, window_splits, size, copies(), sizes.lists.window_keys, windowed);
       return;
     }
     write_scan(team, qo_indptr, size, [&](int b) { return batch.queries(b); });
     write_number(team, max_extend_len, sizes.totals.queries.max);
-    if (mask_indptr) write_scan(team, mask_indptr, size, [&](int b) { return Paths::group(batch, b, 0).advance; });
+    if (mask_indptr)
+      write_scan(team, mask_indptr, size, [&](int b) { return Paths::group(batch, b, 0).advance; });
   }
 
  private:
@@ -92,12 +98,15 @@ struct TritonMetadata {
   }
 
   template <class Team>
-  LOCKSTEP_HD void write_csr(Team& team, const Output& indptr, const Output& indices, Pool pool, int most) const {
+  LOCKSTEP_HD void write_csr(Team& team, const Output& indptr, const Output& indices, Pool pool,
+                             int most) const {
     const auto listing_of = [&](int b) { return listing(b, team.step, most); };
     write_rows(team, batch.requests, pool, indices, listing_of, [&](int b, int k) {
-      return batch.branches.column(batch.encoder(b) + batch.length(b), k) + greater(batch.added(team.step) - most, 0);
+      return batch.branches.column(batch.encoder(b) + batch.length(b), k) +
+             greater(batch.added(team.step) - most, 0);
     });
-    write_scan(team, indptr, batch.size() * copies(), [&](int z) { return listing_of(z / copies()).length(); });
+    write_scan(team, indptr, batch.size() * copies(),
+               [&](int z) { return listing_of(z / copies()).length(); });
   }
 };
 

@@ -86,7 +86,8 @@ Input Binder::matrix(const char* name, int64_t rows) {
   const Tensor& given = array(name);
   // A file cannot tell an empty matrix from an empty list.
   const Tensor& tensor = given.rank() == 1 && given.shape[0] == 0 ? given.reshape({0, 0}) : given;
-  return {index_matrix(tensor, name, rows), name, extent(tensor.shape[0], name), extent(tensor.shape[1], name)};
+  return {index_matrix(tensor, name, rows), name, extent(tensor.shape[0], name),
+          extent(tensor.shape[1], name)};
 }
 
 Input Binder::flat(const char* name) {
@@ -135,7 +136,8 @@ Output Binder::output(const char* name, OutputKind kind, bool wanted) {
     sizing_->names.push_back(name);
     const Tensor& given = tensor_field(fields_, name);
     const bool wide = (given ? given.dtype : kind.dtype) == DType::i64;
-    return {nullptr, name, 0, 0, kind.axes == Axes::matrix ? 1 : 0, kind.axes == Axes::number ? 0 : 1, wide, wanted};
+    return {nullptr, name,  0, 0, kind.axes == Axes::matrix ? 1 : 0, kind.axes == Axes::number ? 0 : 1,
+            wide,    wanted};
   }
   if (!wanted) return {};
   const Tensor& tensor = array(name, !kind.optional);
@@ -143,8 +145,8 @@ Output Binder::output(const char* name, OutputKind kind, bool wanted) {
 }
 
 int batch_size(const Input& list, int least) {
-  require(least <= list.rows && list.rows <= kMaxBatch, "{} has {} entries; a batch has from {} to {} requests",
-          list.name, list.rows, least, kMaxBatch);
+  require(least <= list.rows && list.rows <= kMaxBatch,
+          "{} has {} entries; a batch has from {} to {} requests", list.name, list.rows, least, kMaxBatch);
   return static_cast<int>(list.rows);
 }
 

@@ -17,7 +17,8 @@ struct OutputKind {
   bool optional = false;  ///< Some batches do not produce it.
 };
 
-/// An integer that may instead be held in an array of one entry, so that a CUDA graph can replay with another.
+/// An integer that may instead be held in an array of one entry, so that a CUDA graph can replay with
+/// another.
 struct Variable {
   Input held;
   int value = 0;

@@ -15,8 +15,10 @@ const Tensor& tensor_field(const Fields& fields, std::string_view name) {
   static const Tensor absent;
   const Field* field = find_field(fields, name);
   if (field == nullptr) return absent;
-  if (const auto* number = std::get_if<int64_t>(field)) refuse("{} is {}; it must be an array", name, *number);
-  if (const auto* text = std::get_if<std::string>(field)) refuse("{} is \"{}\"; it must be an array", name, *text);
+  if (const auto* number = std::get_if<int64_t>(field))
+    refuse("{} is {}; it must be an array", name, *number);
+  if (const auto* text = std::get_if<std::string>(field))
+    refuse("{} is \"{}\"; it must be an array", name, *text);
   return std::get<Tensor>(*field);
 }
 
@@ -37,7 +39,9 @@ Tensor index_tensor(const std::vector<int64_t>& values) { return Tensor::of(DTyp
 std::vector<int64_t> index_values(const Tensor& tensor) {
   if (!tensor) return {};
   const Tensor packed = tensor.is_contiguous() ? tensor : tensor.clone();
-  const auto values = [&](const auto* first) { return std::vector<int64_t>(first, first + packed.elements()); };
+  const auto values = [&](const auto* first) {
+    return std::vector<int64_t>(first, first + packed.elements());
+  };
   if (tensor.dtype == DType::u8) return values(packed.as<uint8_t>());
   require(is_index(tensor.dtype), "a list of indices has type {}", name_of(tensor.dtype));
   return tensor.dtype == DType::i32 ? values(packed.as<int32_t>()) : values(packed.as<int64_t>());

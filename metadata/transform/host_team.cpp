@@ -49,7 +49,8 @@ void grow(OutputLayout& layout, const Output& output, int64_t rows, int64_t colu
   layout.present = true;
   if (output.columns > 0) layout.shape[-1] = std::max(layout.shape[-1], columns);
   if (output.rows > 0) layout.shape[-2] = std::max(layout.shape[-2], rows);
-  if (rows > kMaxAllocation || columns > kMaxAllocation || byte_size(DType::u8, layout.shape) > kMaxAllocation) {
+  if (rows > kMaxAllocation || columns > kMaxAllocation ||
+      byte_size(DType::u8, layout.shape) > kMaxAllocation) {
     refuse("{} would have shape {}; the number of its entries must fit in int32", output.name,
            to_string(layout.shape));
   }

@@ -69,7 +69,9 @@ struct Source {
 
   /// Entries [begin, end), as far as there are any.
   [[nodiscard]] LOCKSTEP_HD Source part(int64_t begin, int64_t end) const {
-    const auto within = [&](int n) { return static_cast<int>(greater<int64_t>(lesser<int64_t>(n, end) - begin, 0)); };
+    const auto within = [&](int n) {
+      return static_cast<int>(greater<int64_t>(lesser<int64_t>(n, end) - begin, 0));
+    };
     return {input, row, column + begin * pitch, within(count), within(used), pitch};
   }
   /// The last entry, `times` times.
@@ -96,7 +98,9 @@ struct Translation {
   }
   static LOCKSTEP_HD bool accepts_mapped(int64_t slot) { return static_cast<uint64_t>(slot) <= kMaxInt; }
   /// Rounds down, as Python does.
-  [[nodiscard]] LOCKSTEP_HD int page_of(int slot) const { return slot >= 0 ? slot / page_size : ~(~slot / page_size); }
+  [[nodiscard]] LOCKSTEP_HD int page_of(int slot) const {
+    return slot >= 0 ? slot / page_size : ~(~slot / page_size);
+  }
 
   LOCKSTEP_HD int operator()(int64_t slot) const {
     const auto narrow = static_cast<int>(slot);
@@ -110,7 +114,12 @@ struct Translation {
     const bool known = accepts(slot);
     if (known && (!mapping || accepts_mapped(mapped(static_cast<int>(slot))))) return {};
     const int64_t row = source.input.columns < 0 ? -1 : source.row;
-    return {known ? Cause::mapped_slot : Cause::slot, source.input.name, slot, 0, known ? kMaxInt : slots - 1, row,
+    return {known ? Cause::mapped_slot : Cause::slot,
+            source.input.name,
+            slot,
+            0,
+            known ? kMaxInt : slots - 1,
+            row,
             source.column + j * source.pitch};
   }
 };

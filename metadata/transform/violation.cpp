@@ -13,7 +13,8 @@ std::string demand(const Violation& v) {
       return fmt::format("the request index is out of range: req_to_token has {} rows", v.high + 1);
     case Cause::context:
       if (v.high < v.low) return "the context, a row of req_to_token, has no room for this request's tokens";
-      return fmt::format("it must be from {} to {}, so that every token lies within the context", v.low, v.high);
+      return fmt::format("it must be from {} to {}, so that every token lies within the context", v.low,
+                         v.high);
     case Cause::table:
       return fmt::format("it must be from {} to {}, or the table is too small", v.low, v.high);
     case Cause::slot:
@@ -25,11 +26,13 @@ std::string demand(const Violation& v) {
     case Cause::page_multiple:
       return fmt::format("it must be a multiple of page_size, {}", v.low);
     case Cause::branch_offset:
-      return fmt::format("each branch continues the prefix in pages of its own, so it must be at offset {} of a page",
-                         v.low);
+      return fmt::format(
+          "each branch continues the prefix in pages of its own, so it must be at offset {} of a page",
+          v.low);
     case Cause::tree:
       return fmt::format(
-          "the mask is no tree: node {} of request {} must see the prefix, the root, its ancestors and itself, "
+          "the mask is no tree: node {} of request {} must see the prefix, the root, its ancestors and "
+          "itself, "
           "and nothing else",
           v.high, v.low);
     default:
@@ -48,8 +51,8 @@ void raise(const Violation& v) {
     case Cause::few_rows:
       refuse("the buffer {} is too small: it has {} rows, and the batch needs {}", v.name, v.value, v.low);
     case Cause::few_columns:
-      refuse("the buffer {} is too small: it has room for {} entries in a row, and the batch needs {}", v.name,
-             v.value, v.low);
+      refuse("the buffer {} is too small: it has room for {} entries in a row, and the batch needs {}",
+             v.name, v.value, v.low);
     default:
       const auto subscript = [](int64_t i) { return i < 0 ? "" : fmt::format("[{}]", i); };
       refuse("{}{}{} is {}; {}", v.name, subscript(v.row), subscript(v.column), v.value, demand(v));

@@ -27,7 +27,7 @@ struct Violation {
   Cause cause = Cause::none;
   const char* name = nullptr;  ///< A string literal of the host. A kernel only passes it on.
   int64_t value = 0;
-  int64_t low = 0, high = 0;     ///< What would have been right. The cause gives their meaning.
+  int64_t low = 0, high = 0;      ///< What would have been right. The cause gives their meaning.
   int64_t row = -1, column = -1;  ///< Where the value is, if it is an entry.
 };
 

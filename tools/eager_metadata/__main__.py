@@ -115,9 +115,8 @@ def main() -> None:
         if row["op"] == "fa_metadata" and (mode := MODES.get(row["variant"])):
             eager = call_microseconds(mode, make_batch(mode, row["requests"], row["tokens"], options.device))
             size = f"{row['requests']} x {row['tokens']}"
-            print(
-                f"| {row['variant']} | {size} | {eager:.0f} | {row['call_us']:.1f} | {eager / row['call_us']:.1f} |"
-            )
+            ours = row["call_us"]
+            print(f"| {row['variant']} | {size} | {eager:.0f} | {ours:.1f} | {eager / ours:.1f} |")
 
 
 if __name__ == "__main__":
