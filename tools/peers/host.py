@@ -4,6 +4,7 @@ import functools
 import os
 import statistics
 import time
+from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
@@ -50,14 +51,14 @@ def cpu_table() -> str:
     return markdown(["work", "threads", "Lockstep, ms", "PyTorch fp32, ms", "ratio"], rows)
 
 
-def _enqueue_microseconds(run: Run) -> float:
+def _enqueue_microseconds(call: dict[str, Any]) -> float:
     """Bursts are short enough that the GPU's queue never fills."""
     times = []
     for _ in range(30):
         torch.cuda.synchronize()
         start = time.perf_counter()
         for _ in range(50):
-            run()
+            lockstep_attn.flash_attn_with_kvcache(**call)
         times.append((time.perf_counter() - start) * 1e6 / 50)
     return statistics.median(times)
 
@@ -70,12 +71,7 @@ def call_cost_table() -> str:
     ]
     rows = []
     for work in works:
-        run = functools.partial(lockstep_attn.flash_attn_with_kvcache, **paged_call(work, 64, "cuda"))
-        choices = [{}, {"return_softmax_lse": True}, {"out": run()}]
-        rows.append(
-            [
-                work.name,
-                *(f"{_enqueue_microseconds(functools.partial(run, **extra)):.1f}" for extra in choices),
-            ]
-        )
+        call = paged_call(work, 64, "cuda")
+        choices = [{}, {"return_softmax_lse": True}, {"out": lockstep_attn.flash_attn_with_kvcache(**call)}]
+        rows.append([work.name, *(f"{_enqueue_microseconds(call | extra):.1f}" for extra in choices)])
     return markdown(["host time of a call, us", "plain", "with LSE", "with out="], rows)

@@ -20,14 +20,14 @@ struct TorchCuda {
   nb::object enter = core.attr("_cuda_exchangeDevice");
   nb::object leave = core.attr("_cuda_maybeExchangeDevice");
   nb::object current_stream = core.attr("_cuda_getCurrentRawStream");
+  /// torch.empty_strided on the current GPU, as compiled models call it.
+  nb::object allocate = core.attr("_dynamo").attr("guards").attr("_empty_strided_cuda");
 
   static const TorchCuda& get() {
     static const auto* const cuda = new TorchCuda;
     return *cuda;
   }
 };
-
-int ordinal_of(nb::handle tensor) { return nb::cast<int>(tensor.attr(Torch::get().get_device)()); }
 
 /// Tells one graph capture from another. 0: the stream is not being captured.
 uint64_t capture_id([[maybe_unused]] gpu::Stream stream) {
@@ -81,11 +81,10 @@ const Binding kBinding([](nb::module_& module) { module.def("check_indices", che
 }  // namespace
 
 Call::Call(nb::handle leader, const char* name)
-    : object_(leader), name_(name), leader_(tensor_from(leader, name)) {
+    : object_(leader), name_(name), leader_(tensor_from(leader, name, device_)) {
   require(leader_.present, "{} is None; it must be a torch.Tensor", name);
   if (!on_gpu()) return;
   const TorchCuda& cuda = TorchCuda::get();
-  device_ = ordinal_of(leader);
   stream_ = reinterpret_cast<gpu::Stream>(nb::cast<uintptr_t>(cuda.current_stream(device_)));
   previous_device_ = nb::cast<int>(cuda.enter(device_));
 }
@@ -95,8 +94,9 @@ Call::~Call() {
 }
 
 Tensor Call::tensor(nb::handle object, const char* name) const {
-  Tensor tensor = tensor_from(object, name);
-  if (tensor && (tensor.device != leader_.device || (on_gpu() && ordinal_of(object) != device_))) {
+  int ordinal = -1;
+  Tensor tensor = tensor_from(object, name, ordinal);
+  if (tensor && ordinal != device_) {
     refuse("{} is on {}, but {} is on {}", name, device_name(object).c_str(), name_,
            device_name(object_).c_str());
   }
@@ -120,9 +120,12 @@ Tensor Call::output(nb::handle object, const char* name) const {
 }
 
 std::pair<nb::object, Tensor> Call::empty(DType dtype, const Extents& shape) const {
-  nb::object object = new_empty(object_, dtype, shape);
-  void* data = reinterpret_cast<void*>(nb::cast<uintptr_t>(object.attr(Torch::get().data_ptr)()));
-  return {std::move(object), Tensor::view(data, dtype, shape, leader_.device)};
+  Tensor view = Tensor::view(nullptr, dtype, shape, leader_.device);
+  nb::object object =
+      on_gpu() ? TorchCuda::get().allocate(to_tuple(shape), to_tuple(view.strides), torch_dtype(dtype))
+               : object_.attr("new_empty")(to_tuple(shape), nb::arg("dtype") = torch_dtype(dtype));
+  view.data = reinterpret_cast<void*>(nb::cast<uintptr_t>(object.attr(Torch::get().data_ptr)()));
+  return {std::move(object), view};
 }
 
 Tensor Call::scratch(DType dtype, const Extents& shape) const {

@@ -67,8 +67,8 @@ class Call {
   mutable std::vector<nb::object> temporaries_;
   nb::handle object_;
   const char* name_;
+  int device_ = -1, previous_device_ = -1;  ///< -1 is the CPU.
   Tensor leader_;
-  int device_ = -1, previous_device_ = -1;
   gpu::Stream stream_ = nullptr;
 };
 

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "metadata/error.h"
+#include "tools/python/bindings/dlpack.h"
 
 namespace lockstep::python {
 namespace {
@@ -34,10 +35,11 @@ Extents extents_from(nb::handle tuple, const char* name) {
   return Extents(std::span(values.data(), rank));
 }
 
-nb::tuple to_tuple(const Extents& extents) {
-  auto tuple = nb::steal<nb::tuple>(PyTuple_New(extents.rank()));
-  for (int i = 0; i < extents.rank(); ++i) PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(extents[i]));
-  return tuple;
+DType dtype_from(nb::handle dtype, const char* name) {
+  for (const NamedType& known : known_types()) {
+    if (dtype.is(known.object)) return known.dtype;
+  }
+  refuse("{} has type {}, which Lockstep does not support", name, nb::str(dtype).c_str());
 }
 
 Device device_of(nb::handle tensor, const char* name) {
@@ -58,14 +60,13 @@ nb::handle torch_dtype(DType dtype) {
   return std::ranges::find(known_types(), dtype, &NamedType::dtype)->object;
 }
 
-DType dtype_from(nb::handle dtype, const char* name) {
-  for (const NamedType& known : known_types()) {
-    if (dtype.is(known.object)) return known.dtype;
-  }
-  refuse("{} has type {}, which Lockstep does not support", name, nb::str(dtype).c_str());
+nb::tuple to_tuple(const Extents& extents) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(extents.rank()));
+  for (int i = 0; i < extents.rank(); ++i) PyTuple_SetItem(tuple.ptr(), i, PyLong_FromLongLong(extents[i]));
+  return tuple;
 }
 
-Tensor tensor_from(nb::handle object, const char* name) {
+Tensor tensor_from(nb::handle object, const char* name, int& gpu_ordinal) {
   if (object.is_none()) return {};
   const Torch& torch = Torch::get();
   if (!nb::isinstance(object, torch.tensor_type)) {
@@ -73,19 +74,14 @@ Tensor tensor_from(nb::handle object, const char* name) {
   }
   Tensor tensor;
   tensor.present = true;
+  if (view_through_dlpack(object, tensor, gpu_ordinal)) return tensor;
   tensor.device = device_of(object, name);
+  if (tensor.device == Device::cuda) gpu_ordinal = nb::cast<int>(object.attr(torch.get_device)());
   tensor.dtype = dtype_from(nb::getattr(object, torch.dtype), name);
   tensor.shape = extents_from(nb::getattr(object, torch.shape), name);
   tensor.strides = extents_from(object.attr(torch.stride)(), name);
   tensor.data = reinterpret_cast<void*>(nb::cast<uintptr_t>(object.attr(torch.data_ptr)()));
   return tensor;
-}
-
-nb::object new_empty(nb::handle like, DType dtype, const Extents& shape) {
-  const Torch& torch = Torch::get();
-  const nb::handle type = torch_dtype(dtype);
-  if (like.attr(torch.dtype).is(type)) return like.attr(torch.new_empty)(to_tuple(shape));
-  return like.attr(torch.new_empty)(to_tuple(shape), nb::arg("dtype") = type);
 }
 
 nb::object to_torch(const Tensor& tensor, int gpu_ordinal) {

@@ -11,7 +11,7 @@ struct Torch {
   nb::module_ module = nb::module_::import_("torch");
   nb::object tensor_type = module.attr("Tensor");
   nb::str data_ptr{"data_ptr"}, dtype{"dtype"}, get_device{"get_device"}, is_cpu{"is_cpu"},
-      is_cuda{"is_cuda"}, new_empty{"new_empty"}, shape{"shape"}, stride{"stride"};
+      is_cuda{"is_cuda"}, shape{"shape"}, stride{"stride"};
 
   static const Torch& get();
 };
@@ -20,14 +20,15 @@ nb::handle torch_dtype(DType dtype);
 
 inline nb::str device_name(nb::handle tensor) { return nb::str(nb::handle(nb::getattr(tensor, "device"))); }
 
-/// Takes torch.bool as uint8. Refuses, under `name`, a type that Lockstep lacks.
-DType dtype_from(nb::handle dtype, const char* name);
-
 /// A view that is valid while `object` lives. None gives an absent tensor. Refusals use `name`.
-Tensor tensor_from(nb::handle object, const char* name);
+/// `gpu_ordinal` is set for a CUDA tensor.
+Tensor tensor_from(nb::handle object, const char* name, int& gpu_ordinal);
+inline Tensor tensor_from(nb::handle object, const char* name) {
+  int gpu_ordinal = 0;
+  return tensor_from(object, name, gpu_ordinal);
+}
 
-/// Uninitialised memory from PyTorch's allocator, on the device of the tensor `like`.
-nb::object new_empty(nb::handle like, DType dtype, const Extents& shape);
+nb::tuple to_tuple(const Extents& extents);
 
 /// A PyTorch tensor that shares the memory and keeps its owner. Absent gives None.
 nb::object to_torch(const Tensor& tensor, int gpu_ordinal = 0);

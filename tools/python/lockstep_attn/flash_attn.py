@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -58,18 +58,10 @@ def flash_attn_with_kvcache(
     `k` and `v`, if given, are first written to the cache after its `cache_seqlens` keys, and are attended to.
     No value of `num_splits` changes the bits.
     """
-    _refuse(
-        ver,
-        rotary_cos=rotary_cos,
-        rotary_sin=rotary_sin,
-        rotary_seqlens=rotary_seqlens,
-        scheduler_metadata=scheduler_metadata,
-        pack_gqa=pack_gqa,
-        only_qv=only_qv or None,
-        sm_margin=sm_margin or None,
-        score_mod=score_mod,
-        aux_tensors=aux_tensors,
-    )
+    no_rotary = rotary_cos is rotary_sin is rotary_seqlens is None
+    no_extras = scheduler_metadata is pack_gqa is score_mod is aux_tensors is None
+    if not (no_rotary and no_extras) or only_qv or sm_margin or ver not in (3, 4):
+        _refuse(locals())
     if cache_seqlens is None and page_table is not None:
         cache_seqlens = page_table.shape[-1] * (k_cache.shape[1] if k_cache.dim() == 4 else 1)
     if isinstance(cache_seqlens, int):
@@ -135,15 +127,9 @@ def flash_attn_varlen_func(
 
     `max_seqlen_q` and `max_seqlen_k` are required, as in SGLang, but their values never change the result.
     """
-    _refuse(
-        ver,
-        seqused_q=seqused_q,
-        pack_gqa=pack_gqa,
-        only_qv=only_qv or None,
-        sm_margin=sm_margin or None,
-        score_mod=score_mod,
-        aux_tensors=aux_tensors,
-    )
+    no_extras = seqused_q is pack_gqa is score_mod is aux_tensors is None
+    if not no_extras or only_qv or sm_margin or ver not in (3, 4):
+        _refuse(locals())
     if max_seqlen_q is None or max_seqlen_k is None:
         raise InputError(f"max_seqlen_q is {max_seqlen_q} and max_seqlen_k is {max_seqlen_k}; give both")
     if page_table is not None and cu_seqlens_k is not None:
@@ -176,6 +162,16 @@ def flash_attn_varlen_func(
 
 
 _VARLEN_NAMES = {"k_cache": "k", "v_cache": "v", "cache_seqlens": "seqused_k"}
+_UNSUPPORTED = (
+    "rotary_cos",
+    "rotary_sin",
+    "rotary_seqlens",
+    "seqused_q",
+    "scheduler_metadata",
+    "pack_gqa",
+    "score_mod",
+    "aux_tensors",
+)
 
 
 def _appended(
@@ -196,9 +192,9 @@ def _appended(
     return k.flatten(0, 1), v.flatten(0, 1), None
 
 
-def _refuse(ver: int, **unsupported: object) -> None:
-    if ver != 3 and ver != 4:
-        raise InputError(f"ver is {ver!r}; it must be 3 or 4")
-    for name, value in unsupported.items():
-        if value is not None:
-            raise UnsupportedError(f"{name} is not supported; leave it at its default")
+def _refuse(arguments: dict[str, Any]) -> NoReturn:
+    given = [name for name in _UNSUPPORTED if arguments.get(name) is not None]
+    given += [name for name in ("only_qv", "sm_margin") if arguments[name]]
+    if given:
+        raise UnsupportedError(f"{given[0]} is not supported; leave it at its default")
+    raise InputError(f"ver is {arguments['ver']!r}; it must be 3 or 4")
