@@ -11,7 +11,7 @@ constexpr int kThreads = 256;
 
 /// 2^lanes_log2 neighbouring lanes of a warp share a row.
 template <class Op>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 4)
     rows_kernel(const __grid_constant__ Op op, int lanes_log2, Reporter reporter) {
   const int64_t i = (int64_t{blockIdx.x} * kThreads + threadIdx.x) >> lanes_log2;
   const bool exists = i < op.rows();

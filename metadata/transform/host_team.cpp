@@ -9,40 +9,57 @@ namespace {
 
 constexpr int64_t kMaxAllocation = kMaxInt;
 
-bool is_plain(const Source& source) { return source.input && !source.input.wide; }
-
-const int32_t* first_entry(const Source& source) {
-  return static_cast<const int32_t*>(source.input.data) + source.index(0);
+/// Calls `visit` with a pointer of the array's own type.
+template <class Visit>
+void with_entries(const IndexArray& array, int64_t first, Visit visit) {
+  if (array.wide) return visit(static_cast<const int64_t*>(array.data) + first);
+  visit(static_cast<const int32_t*>(array.data) + first);
 }
 
+/// Calls visit(j, slot) for the first `count` entries. Adjacent ones get a loop that vectorises.
+template <class Visit>
+void for_slots(const Source& source, int count, Visit visit) {
+  with_entries(source.input, source.index(0), [&, pitch = int64_t{source.pitch}](const auto* slots) {
+    if (pitch == 1) {
+      for (int j = 0; j < count; ++j) visit(j, slots[j]);
+    } else {
+      for (int j = 0; j < count; ++j) visit(j, slots[j * pitch]);
+    }
+  });
+}
+
+/// One short loop for each stage of the translation, so that many reads are in flight.
 template <class Entry>
-void write_entries(const Source& source, const Translation& translation, Entry* target) {
-  const int count = source.count;
+void write_entries(const Source& source, const Translation translation, Entry* target) {
+  const std::span entries(target, source.count);
+  if (!source.input) return std::fill(entries.begin(), entries.end(), translation(0));
+  for_slots(source, source.count, [target](int j, int64_t slot) { target[j] = static_cast<int>(slot); });
+  if (translation.mapping) {
+    for (Entry& entry : entries) entry = static_cast<int>(translation.mapped(static_cast<int>(entry)));
+  }
   const auto page_size = static_cast<unsigned>(translation.page_size);
-  if (!source.input) {
-    std::fill_n(target, count, translation(0));
-  } else if (!is_plain(source) || translation.mapping || !std::has_single_bit(page_size)) {
-    const Translation translate = translation;  // A local copy cannot alias the target.
-    const Source from = source;
-    for (int j = 0; j < count; ++j) target[j] = translate(from[j]);
-  } else if (source.pitch == 1 && page_size == 1) {
-    std::copy_n(first_entry(source), count, target);
-  } else {
-    const int32_t* slots = first_entry(source);
-    const int64_t pitch = source.pitch;
-    const int shift = std::countr_zero(page_size);
-    for (int j = 0; j < count; ++j) target[j] = slots[j * pitch] >> shift;
+  if (!std::has_single_bit(page_size)) {
+    for (Entry& entry : entries) entry = translation.page_of(static_cast<int>(entry));
+  } else if (page_size > 1) {
+    for (Entry& entry : entries) entry >>= std::countr_zero(page_size);
   }
 }
 
-/// A loop that vectorises, for the common case.
-bool is_surely_valid(const Source& source, const Translation& translation) {
-  if (!is_plain(source) || source.pitch != 1 || translation.mapping) return false;
-  const int32_t* slots = first_entry(source);
+/// Loops with no branch: a negative difference leaves its sign.
+bool is_valid(const Source& source, const Translation translation) {
+  int64_t wide_signs = 0;
+  int32_t signs = 0;
   const auto last = static_cast<uint32_t>(translation.slots - 1);
-  uint32_t signs = 0;
-  for (int j = 0; j < source.used; ++j) signs |= slots[j] | (last - slots[j]);
-  return signs >> 31 == 0;
+  for_slots(source, source.used, [&]<class Slot>(int, Slot slot) {
+    signs |= static_cast<int32_t>(slot | (last - static_cast<uint32_t>(slot)));
+    if constexpr (sizeof slot > sizeof signs) wide_signs |= slot >> 31;
+  });
+  if (signs < 0 || wide_signs != 0) return false;
+  if (!translation.mapping) return true;
+  with_entries(translation.mapping, 0, [&](const auto* mapping) {
+    for_slots(source, source.used, [&](int, int64_t slot) { wide_signs |= int64_t{mapping[slot]} >> 31; });
+  });
+  return wide_signs == 0;
 }
 
 void grow(OutputLayout& layout, const Output& output, int64_t rows, int64_t columns) {
@@ -59,7 +76,7 @@ void grow(OutputLayout& layout, const Output& output, int64_t rows, int64_t colu
 }  // namespace
 
 void check_copy(const Source& source, const Translation& translation) {
-  if (source.used <= 0 || is_surely_valid(source, translation)) return;
+  if (source.used <= 0 || is_valid(source, translation)) return;
   for (int j = 0; j < source.used; ++j) {
     if (const Violation found = translation.violation(source, j); found.cause != Cause::none) raise(found);
   }

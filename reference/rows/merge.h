@@ -52,19 +52,38 @@ struct Merge {
 
   LOCKSTEP_HD void piece(const Row& row, int j) const {
     const int width = a.output.width;
-    Piece<kType> result;
+    Piece<kType> result{};
     if (row.a != nullptr && row.b != nullptr) {
       const auto from_a = Piece<kType>::load(row.a, j, width);
       const auto from_b = Piece<kType>::load(row.b, j, width);
-      for (int i = 0; i < kPiece; ++i)
-        result.set(i, fmaf(from_a.get(i), row.weight_a, from_b.get(i) * row.weight_b));
+      for (int i = 0; i < kPiece; ++i) result[i] = mix(row, from_a[i], from_b[i]);
     } else if (row.a != nullptr || row.b != nullptr) {
       result = Piece<kType>::load(row.a != nullptr ? row.a : row.b, j, width);
     }
     result.store(row.output, j, width);
-    if (j == 0)
-      store_float(DType::f32, row.lse, 0,
-                  row.merged_lse != row.merged_lse ? float_of(kNanBits) : row.merged_lse);
+    if (j == 0) store_lse(row);
+  }
+
+  void whole(const Row row) const {
+    const int width = a.output.width;
+    const auto bytes = static_cast<size_t>(width) * size_of(kType);
+    if (row.a != nullptr && row.b != nullptr) {
+      for (int i = 0; i < width; ++i)
+        set_element(row.output, i, mix(row, element_at<kType>(row.a, i), element_at<kType>(row.b, i)));
+    } else if (row.a != nullptr || row.b != nullptr) {
+      memmove(row.output, row.a != nullptr ? row.a : row.b, bytes);
+    } else {
+      memset(row.output, 0, bytes);
+    }
+    store_lse(row);
+  }
+
+ private:
+  static LOCKSTEP_HD Element<kType> mix(const Row& row, Element<kType> from_a, Element<kType> from_b) {
+    return Element<kType>::of(fmaf(from_a.value(), row.weight_a, from_b.value() * row.weight_b));
+  }
+  static LOCKSTEP_HD void store_lse(const Row& row) {
+    store_float(DType::f32, row.lse, 0, Element<DType::f32>::of(row.merged_lse).value());
   }
 };
 

@@ -72,17 +72,26 @@ struct Move {
 
   LOCKSTEP_HD void piece(const Row& row, int j) const {
     const int bytes = lesser(row.cache.bytes - j * kBytes, kBytes);
-    for (int token = 0; token < row.tokens && bytes > 0; ++token) {
-      const int from = source_column(row, token);
-      if (from == row.to + token) continue;
-      const auto address = [&](int column) {
-        return row.cache.data + slot_at(row, column) * row.cache.stride + j * kBytes;
-      };
-      store_packet(load_packet<kBytes>(address(from), bytes), address(row.to + token), bytes);
-    }
+    if (bytes <= 0) return;
+    for_tokens(row, [&, offset = j * kBytes](const char* from, char* to) {
+      store_packet(load_packet<kBytes>(from + offset, bytes), to + offset, bytes);
+    });
+  }
+
+  void whole(const Row& row) const {
+    for_tokens(row, [&](const char* from, char* to) { memmove(to, from, row.cache.bytes); });
   }
 
  private:
+  template <class Copy>
+  LOCKSTEP_HD void for_tokens(const Row& row, Copy copy) const {
+    const auto address = [&](int column) { return row.cache.data + slot_at(row, column) * row.cache.stride; };
+    for (int token = 0; token < row.tokens; ++token) {
+      const int from = source_column(row, token);
+      if (from != row.to + token) copy(address(from), address(row.to + token));
+    }
+  }
+
   template <class Reporter>
   struct Watcher {
     Reporter& reporter;

@@ -8,6 +8,9 @@
 //   have `row`
 #pragma once
 
+#include <array>
+#include <bit>
+
 #include "metadata/attention/problem.h"
 #include "reference/formats.h"
 
@@ -21,81 +24,80 @@ struct alignas(kBytes < 16 ? kBytes : 16) Packet {
   uint32_t words[kBytes / 4];  // NOLINT(modernize-avoid-c-arrays): kernels use it
 };
 
-/// Copies `bytes` bytes, at most kBytes, in one access where the size and the addresses allow.
+/// Reads `bytes` bytes, at most kBytes, in one access where the size and the addresses allow.
 template <int kBytes>
 LOCKSTEP_HD Packet<kBytes> load_packet(const char* from, int bytes) {
   Packet<kBytes> packet{};
-#ifdef __CUDA_ARCH__
   if (bytes == kBytes && reinterpret_cast<uintptr_t>(from) % alignof(Packet<kBytes>) == 0) {
     return *reinterpret_cast<const Packet<kBytes>*>(from);
   }
-#pragma unroll
   for (int i = 0; i < kBytes; ++i) {
     if (i < bytes) packet.words[i / 4] |= uint32_t{static_cast<uint8_t>(from[i])} << i % 4 * 8;
   }
-#else
-  if (bytes == kBytes) {
-    memcpy(&packet, from, kBytes);
-  } else {
-    memcpy(&packet, from, lesser<size_t>(bytes, kBytes));
-  }
-#endif
   return packet;
 }
 
 template <int kBytes>
 LOCKSTEP_HD void store_packet(const Packet<kBytes>& packet, char* to, int bytes) {
-#ifdef __CUDA_ARCH__
   if (bytes == kBytes && reinterpret_cast<uintptr_t>(to) % alignof(Packet<kBytes>) == 0) {
     *reinterpret_cast<Packet<kBytes>*>(to) = packet;
     return;
   }
-#pragma unroll
   for (int i = 0; i < kBytes; ++i) {
     if (i < bytes) to[i] = static_cast<char>(packet.words[i / 4] >> i % 4 * 8);
   }
-#else
-  if (bytes == kBytes) {
-    memcpy(to, &packet, kBytes);
-  } else {
-    memcpy(to, &packet, lesser<size_t>(bytes, kBytes));
-  }
-#endif
 }
 
-/// A piece's elements, in fp32, bf16, fp16 or e4m3.
+/// An element of fp32, bf16, fp16 or e4m3.
 template <DType kType>
-struct Piece {
+struct Element {
   static constexpr int kSize = size_of(kType);
-  static constexpr int kPerWord = 4 / kSize;
 
-  Packet<kPiece * kSize> packet{};
+  std::conditional_t<kSize == 1, uint8_t, std::conditional_t<kSize == 2, uint16_t, uint32_t>> bits;
+
+  /// Every NaN gets the same bits, since the devices' own differ.
+  static LOCKSTEP_HD Element of(float value) {
+    if constexpr (kType == DType::f32) {
+      return {value != value ? kNanBits : bits_of(value)};
+    } else {
+      return {static_cast<decltype(bits)>(narrow(kType, value))};
+    }
+  }
+  [[nodiscard]] LOCKSTEP_HD float value() const {
+    return kType == DType::f32 ? float_of(bits) : widen(kType, bits);
+  }
+};
+
+template <DType kType>
+struct Piece : std::array<Element<kType>, kPiece> {
+  static constexpr int kBytes = kPiece * size_of(kType);
 
   /// Piece `j` of a row of `width` elements. The last one may be short.
   static LOCKSTEP_HD Piece load(const char* row, int j, int width) {
-    return {load_packet<kPiece * kSize>(row + int64_t{j} * kPiece * kSize,
-                                        lesser(width - j * kPiece, kPiece) * kSize)};
+    return std::bit_cast<Piece>(load_packet<kBytes>(row + int64_t{j} * kBytes, bytes_in(j, width)));
   }
   LOCKSTEP_HD void store(char* row, int j, int width) const {
-    store_packet(packet, row + int64_t{j} * kPiece * kSize, lesser(width - j * kPiece, kPiece) * kSize);
+    store_packet(std::bit_cast<Packet<kBytes>>(*this), row + int64_t{j} * kBytes, bytes_in(j, width));
   }
 
-  [[nodiscard]] LOCKSTEP_HD float get(int i) const {
-    if constexpr (kType == DType::f32) {
-      return float_of(packet.words[i]);
-    } else {
-      return widen(kType, packet.words[i / kPerWord] >> i % kPerWord * kSize * 8 & ((1U << kSize * 8) - 1));
-    }
-  }
-  /// Each element is set once. Every NaN gets the same bits, since the devices' own differ.
-  LOCKSTEP_HD void set(int i, float value) {
-    if constexpr (kType == DType::f32) {
-      packet.words[i] = value != value ? kNanBits : bits_of(value);
-    } else {
-      packet.words[i / kPerWord] |= narrow(kType, value) << i % kPerWord * kSize * 8;
-    }
+ private:
+  static LOCKSTEP_HD int bytes_in(int j, int width) {
+    return lesser(width - j * kPiece, kPiece) * size_of(kType);
   }
 };
+
+/// Element `i` of a row, wherever it is aligned.
+template <DType kType>
+Element<kType> element_at(const char* row, int64_t i) {
+  Element<kType> element{};
+  memcpy(&element.bits, row + i * sizeof element, sizeof element);
+  return element;
+}
+
+template <DType kType>
+void set_element(char* row, int64_t i, Element<kType> element) {
+  memcpy(row + i * sizeof element, &element.bits, sizeof element);
+}
 
 /// A KV cache by slot.
 struct Cache {

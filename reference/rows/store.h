@@ -57,19 +57,30 @@ struct Store {
     const int width = is_key ? k.source.width : v.source.width;
     const int index = is_key ? j : j - k.pieces();
     const auto given = Piece<kFrom>::load(is_key ? row.k : row.v, index, width);
-    convert(given, is_key ? k.scale : v.scale).store(is_key ? row.k_cache : row.v_cache, index, width);
+    const float divisor = divisor_of(is_key ? k.scale : v.scale);
+    Piece<kTo> stored{};
+    for (int i = 0; i < kPiece; ++i) stored[i] = convert(given[i], divisor);
+    stored.store(is_key ? row.k_cache : row.v_cache, index, width);
+  }
+
+  void whole(const Row& row) const {
+    if (row.k_cache == nullptr) return;
+    const auto copy = [](const char* from, char* to, int width, float divisor) {
+      for (int i = 0; i < width; ++i) set_element(to, i, convert(element_at<kFrom>(from, i), divisor));
+    };
+    copy(row.k, row.k_cache, k.source.width, divisor_of(k.scale));
+    copy(row.v, row.v_cache, v.source.width, divisor_of(v.scale));
   }
 
  private:
+  static LOCKSTEP_HD float divisor_of(const float* scale) { return scale != nullptr ? *scale : 1; }
+
   /// The quotient is rounded to the input's type first, as dividing a tensor in place does.
-  static LOCKSTEP_HD Piece<kTo> convert(const Piece<kFrom>& given, const float* scale) {
+  static LOCKSTEP_HD Element<kTo> convert(Element<kFrom> given, float divisor) {
     if constexpr (kFrom == kTo) {
       return given;
     } else {
-      const float divisor = scale != nullptr ? *scale : 1;
-      Piece<kTo> stored;
-      for (int i = 0; i < kPiece; ++i) stored.set(i, round_to(kFrom, given.get(i) / divisor));
-      return stored;
+      return Element<kTo>::of(round_to(kFrom, given.value() / divisor));
     }
   }
 };

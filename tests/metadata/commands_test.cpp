@@ -14,8 +14,8 @@ const char* const kResult =
 
 /// SGLang's Triton metadata for a windowed decode, which lacks a key.
 const char* const kShortWindow =
-    R"({"op":"triton_metadata","in":{"config":{"page_size":1,"sliding_window_size":2,"num_head":8,"num_kv_head":8,)"
-    R"("max_kv_splits":8,"device_core_count":0},"req_to_token":[[16,17,18,19,20]],)"
+    R"({"op":"triton_metadata","in":{"config":{"page_size":1,"sliding_window_size":2},)"
+    R"("req_to_token":[[16,17,18,19,20]],)"
     R"("batch":{"forward_mode":"DECODE","req_pool_indices":[0],"seq_lens":[5]}},)"
     R"("out":{"kv_indptr":[0,5],"kv_indices":[16,17,18,19,20],"window_kv_indptr":[0,2],"window_kv_indices":[19,20]}})";
 

@@ -15,6 +15,8 @@ void check_batch(const std::string& op, Fields batch) {
   const int64_t chunk = integer_field(batch, "attention_chunk_size", 1);
   require(chunk >= 1, "attention_chunk_size is {}; it must be at least 1", chunk);
   batch.erase("attention_chunk_size");
+  // The number of splits changes no key.
+  for (const char* name : {"num_head", "num_kv_head", "max_kv_splits", "device_core_count"}) batch[name] = 1;
   allocate_outputs(op, batch, Device::cpu);
   check_transform(op, batch);
 }
