@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <array>
 
+#include "metadata/float_environment.h"
 #include "reference/attention.h"
-#include "reference/float_environment.h"
 #include "reference/hopper/model.h"
 
 namespace lockstep::reference {

@@ -2,7 +2,7 @@
 
 #include "backend/device.h"
 #include "metadata/error.h"
-#include "reference/float_environment.h"
+#include "metadata/float_environment.h"
 #include "reference/gated_delta/arithmetic.h"
 #include "reference/gated_delta/reference.h"
 

@@ -1,29 +1,13 @@
 // Checks an attention call's types, shapes and scalars.
 #include <cmath>
-#include <limits>
 
 #include "metadata/attention/args.h"
 #include "metadata/error.h"
+#include "metadata/float_environment.h"
+#include "metadata/tensor_checks.h"
 
 namespace lockstep {
 namespace {
-
-constexpr int64_t kMaxCount = std::numeric_limits<int32_t>::max();
-
-int count(int64_t value, const char* what, int64_t limit = kMaxCount) {
-  require(value <= limit, "{} is {}; the limit is {}", what, value, limit);
-  return static_cast<int>(value);
-}
-
-void require_shape(const Tensor& tensor, const char* name, const Extents& shape) {
-  if (tensor.shape != shape) {
-    refuse("{} has shape {}; it must be {}", name, to_string(tensor.shape), to_string(shape));
-  }
-}
-
-void require_type(const Tensor& tensor, const char* name, DType type) {
-  require(tensor.dtype == type, "{} has type {}; it must be {}", name, name_of(tensor.dtype), name_of(type));
-}
 
 Extents with_width(Extents shape, int64_t width) {
   shape[-1] = width;
@@ -211,6 +195,7 @@ Descale descale(const Tensor& tensor, const char* name, const AttentionProblem& 
 }
 
 void describe_scores(const AttentionArgs& a, AttentionProblem& p) {
+  const DefaultFloatEnvironment environment;
   const double scale = a.softmax_scale.value_or(1 / std::sqrt(p.q.width + p.qv.width));
   require(std::abs(scale) <= 1e30, "softmax_scale is {}; it must be finite, within 1e30", scale);
   require(a.softcap == 0 || (a.softcap >= 1e-30 && a.softcap <= 1e30),

@@ -5,8 +5,8 @@
 #include <exception>
 #include <vector>
 
+#include "metadata/float_environment.h"
 #include "metadata/gated_delta/problem.h"
-#include "reference/float_environment.h"
 #include "reference/formats.h"
 
 namespace lockstep::gated_delta::reference {

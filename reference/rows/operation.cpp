@@ -1,6 +1,6 @@
 #include "reference/rows/operation.h"
 
-#include "reference/float_environment.h"
+#include "metadata/float_environment.h"
 
 namespace lockstep::rows {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "reference/float_environment.h"
+#include "metadata/float_environment.h"
 #include "reference/vector/tile.h"
 
 namespace lockstep::reference {

@@ -175,10 +175,9 @@ AttentionArgs delicate_call() {
 }
 
 TEST_CASE("a caller's rounding mode and flush-to-zero do not change the reference", "[attention]") {
-  for (const double softcap : {0.0, 3.25}) {
+  for (const bool default_scale : {true, false}) {
     AttentionArgs args = delicate_call();
-    args.softmax_scale = 0.375;
-    args.softcap = softcap;
+    if (!default_scale) args.softmax_scale = 0.1, args.softcap = 0;
     const AttentionResult expected = attend_on(Device::cpu, args);
     for (const int mode : {FE_UPWARD, FE_DOWNWARD, FE_TOWARDZERO, FE_TONEAREST}) {
       std::fesetround(mode);

@@ -1,4 +1,4 @@
-// Keeps a caller's rounding mode and flush-to-zero setting away from the reference.
+// Keeps a caller's rounding mode and flush-to-zero setting away from the results.
 #pragma once
 
 #include <cfenv>
