@@ -9,13 +9,13 @@ namespace lockstep::python {
 namespace {
 
 /// `appended` is None, or (k, v, cu_seqlens_k_new) with k and v as [tokens, heads, size].
-nb::object attend_tensors(nb::handle q, const nb::dict& keywords, nb::handle out, nb::handle want_lse,
-                          nb::handle appended) {
+nb::object attend_tensors(nb::handle q, const nb::tuple& names, const nb::tuple& values, nb::handle out,
+                          nb::handle want_lse, nb::handle appended) {
   const Call call(q, "q");
-  AttentionArgs args = attention_args_from(call, keywords);
-  describe(args);
+  AttentionArgs args = attention_args_from(call, names, values);
+  const int64_t wanted_bytes = workspace_bytes(args);  // This checks the arguments too.
   const Result result(call, result_layout(args), out, want_lse);
-  const Tensor workspace = call.on_gpu() ? call.workspace(workspace_bytes(args)) : Tensor{};
+  const Tensor workspace = call.on_gpu() ? call.workspace(wanted_bytes) : Tensor{};
   if (!appended.is_none()) {
     const StoreArgs store = plan_append(call, nb::borrow<nb::tuple>(appended), args);
     const AttentionProblem problem = describe(args, result.views());  // A bad call must not change the cache.
@@ -40,7 +40,7 @@ nb::tuple merge_tensors(nb::handle v_a, nb::handle s_a, nb::handle v_b, nb::hand
 
 const Binding kBinding([](nb::module_& module) {
   const auto any = nb::arg().none();
-  module.def("attend", attend_tensors, any, nb::arg(), any, any, any);
+  module.def("attend", attend_tensors, any, nb::arg(), nb::arg(), any, any, any);
   module.def("merge", merge_tensors, any, any, any, any, any, any);
 });
 

@@ -82,12 +82,15 @@ struct Keywords {
 
 }  // namespace
 
-AttentionArgs attention_args_from(const Call& call, const nb::dict& keywords) {
+AttentionArgs attention_args_from(const Call& call, const nb::tuple& names, const nb::tuple& values) {
   const Keywords& known = Keywords::get();
   AttentionArgs args;
   args.q = call.leader_rows();
-  for (const auto [name, value] : keywords) {
+  const auto count = static_cast<Py_ssize_t>(std::min(names.size(), values.size()));
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    const nb::handle value = PyTuple_GetItem(values.ptr(), i);
     if (value.is_none()) continue;
+    const nb::handle name = PyTuple_GetItem(names.ptr(), i);
     const nb::handle index = PyDict_GetItem(known.index_by_name.ptr(), name.ptr());
     if (!index) refuse("{} is not an argument of attention", nb::str(name).c_str());
     known.all[nb::cast<size_t>(index)].set(call, value, args);

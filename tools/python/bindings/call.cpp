@@ -64,16 +64,22 @@ auto& error_flags() {
 
 Tensor header_of(const Tensor& workspace) { return workspace.slice(0, 0, kWorkspaceHeaderBytes); }
 
+/// Bad metadata may upset attention as well. Every record is cleared, and the metadata's is reported.
 void check_indices() {
-  for (const auto& [ordinal, device] : error_flags()) {
-    const Call call(device.anchor, "flag");
-    device.flag.check();
+  std::exception_ptr first;
+  const auto check = [&](nb::handle on_device, const auto& read) {
+    try {
+      const Call call(on_device, "the record");
+      read();
+    } catch (const InputError&) {
+      if (!first) first = std::current_exception();
+    }
+  };
+  for (const auto& entry : error_flags()) check(entry.second.anchor, [&] { entry.second.flag.check(); });
+  for (const auto& entry : workspaces()) {
+    if (entry.second.capture == 0) check(entry.second.memory, [&] { check_workspace(entry.second.view); });
   }
-  for (const auto& [key, workspace] : workspaces()) {
-    if (workspace.capture != 0) continue;
-    const Call call(workspace.memory, "workspace");
-    check_workspace(workspace.view);
-  }
+  if (first) std::rethrow_exception(first);
 }
 
 const Binding kBinding([](nb::module_& module) { module.def("check_indices", check_indices); });
@@ -146,7 +152,6 @@ const ErrorFlag& Call::error_flag() const {
 }
 
 Tensor Call::workspace(int64_t bytes) const {
-  gpu::device_info();
   const uint64_t capture = capture_id(stream_);
   const std::tuple key{device_, stream_, capture != 0};
   const auto found = workspaces().find(key);

@@ -12,7 +12,8 @@ def gpu_unusable_reason() -> str: ...
 def check_indices() -> None: ...
 def attend(
     q: Tensor,
-    keywords: dict[str, Any],
+    names: tuple[str, ...],
+    values: tuple[Any, ...],
     out: Tensor | None,
     want_lse: bool,
     appended: tuple[Any, ...] | None,

@@ -10,6 +10,22 @@ from torch import Tensor
 from . import _core
 from ._core import InputError
 
+# The names of `values` below. A dictionary would cost two microseconds a call.
+_NAMES = (
+    *(
+        "k_cache",
+        "v_cache",
+        "page_table",
+        "cu_seqlens_k",
+        "cache_seqlens",
+        "cache_batch_idx",
+        "cache_leftpad",
+    ),
+    *("qv", "cu_seqlens_q", "max_seqlen_q", "num_splits"),
+    *("softmax_scale", "softcap", "sinks", "q_descale", "k_descale", "v_descale"),
+    *("causal", "window_size", "attention_chunk"),
+)
+
 
 class UnsupportedError(InputError, NotImplementedError):
     """An argument of SGLang's signature that Lockstep does not implement."""
@@ -67,29 +83,12 @@ def flash_attn_with_kvcache(
     if isinstance(cache_seqlens, int):
         batch = q.shape[0] if cu_seqlens_q is None else max(cu_seqlens_q.numel() - 1, 0)
         cache_seqlens = q.new_full((batch,), cache_seqlens, dtype=torch.int64)
-    keywords = {
-        "k_cache": k_cache,
-        "v_cache": v_cache,
-        "qv": qv,
-        "cache_seqlens": cache_seqlens,
-        "cache_batch_idx": cache_batch_idx,
-        "cache_leftpad": cache_leftpad,
-        "page_table": page_table,
-        "cu_seqlens_q": cu_seqlens_q,
-        "max_seqlen_q": max_seqlen_q,
-        "q_descale": q_descale,
-        "k_descale": k_descale,
-        "v_descale": v_descale,
-        "softmax_scale": softmax_scale,
-        "causal": causal,
-        "window_size": window_size,
-        "attention_chunk": attention_chunk,
-        "softcap": softcap,
-        "num_splits": num_splits,
-        "sinks": sinks,
-    }
+    keys = (k_cache, v_cache, page_table, None, cache_seqlens, cache_batch_idx, cache_leftpad)
+    queries = (qv, cu_seqlens_q, max_seqlen_q, num_splits)
+    scores = (softmax_scale, softcap, sinks, q_descale, k_descale, v_descale)
+    values = keys + queries + scores + (causal, window_size, attention_chunk)
     appended = None if k is None and v is None else _appended(k, v, cu_seqlens_k_new, cache_seqlens)
-    return _core.attend(q, keywords, out, return_softmax_lse, appended)
+    return _core.attend(q, _NAMES, values, out, return_softmax_lse, appended)
 
 
 def flash_attn_varlen_func(
@@ -135,28 +134,12 @@ def flash_attn_varlen_func(
     if page_table is not None and cu_seqlens_k is not None:
         seqused_k = cu_seqlens_k.diff() if seqused_k is None else seqused_k
         cu_seqlens_k = None
-    keywords = {
-        "k_cache": k,
-        "v_cache": v,
-        "qv": qv,
-        "cu_seqlens_q": cu_seqlens_q,
-        "cu_seqlens_k": cu_seqlens_k,
-        "cache_seqlens": seqused_k,
-        "page_table": page_table,
-        "max_seqlen_q": max_seqlen_q,
-        "q_descale": q_descale,
-        "k_descale": k_descale,
-        "v_descale": v_descale,
-        "softmax_scale": softmax_scale,
-        "causal": causal,
-        "window_size": window_size,
-        "attention_chunk": attention_chunk,
-        "softcap": softcap,
-        "num_splits": num_splits,
-        "sinks": sinks,
-    }
+    keys = (k, v, page_table, cu_seqlens_k, seqused_k, None, None)
+    queries = (qv, cu_seqlens_q, max_seqlen_q, num_splits)
+    scores = (softmax_scale, softcap, sinks, q_descale, k_descale, v_descale)
+    values = keys + queries + scores + (causal, window_size, attention_chunk)
     try:
-        return _core.attend(q, keywords, out, return_softmax_lse, None)
+        return _core.attend(q, _NAMES, values, out, return_softmax_lse, None)
     except InputError as error:
         raise InputError(re.sub(r"\w+", lambda m: _VARLEN_NAMES.get(m[0], m[0]), str(error))) from None
 

@@ -60,4 +60,4 @@ def attention(
     """
     keywords = locals().copy()
     del keywords["q"], keywords["out"], keywords["return_softmax_lse"]
-    return _core.attend(q, keywords, out, return_softmax_lse, None)
+    return _core.attend(q, tuple(keywords), tuple(keywords.values()), out, return_softmax_lse, None)
