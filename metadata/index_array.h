@@ -17,8 +17,18 @@ struct IndexArray {
 
   LOCKSTEP_HD explicit operator bool() const { return present; }
   [[nodiscard]] LOCKSTEP_HD int64_t at(int64_t row, int64_t column) const {
-    const int64_t i = row * stride + column;
-    return wide ? static_cast<const int64_t*>(data)[i] : static_cast<const int32_t*>(data)[i];
+#ifdef __CUDA_ARCH__
+    // Without a branch, several reads can be in flight together.
+    const int32_t* words = static_cast<const int32_t*>(address(row, column));
+    const int32_t top = words[wide ? 1 : 0];
+    return int64_t{wide ? top : top >> 31} << 32 | static_cast<uint32_t>(words[0]);
+#else
+    const void* entry = address(row, column);
+    return wide ? *static_cast<const int64_t*>(entry) : *static_cast<const int32_t*>(entry);
+#endif
+  }
+  [[nodiscard]] LOCKSTEP_HD const void* address(int64_t row, int64_t column) const {
+    return static_cast<const int32_t*>(data) + (row * stride + column) * (wide ? 2 : 1);
   }
   LOCKSTEP_HD int64_t operator[](int64_t i) const { return at(i, 0); }
 };

@@ -23,6 +23,13 @@ void require_aligned(const Vectors& vectors, const char* name) {
       name, address, vectors.outer_bytes, vectors.row_bytes, vectors.head_bytes, unit);
 }
 
+SlotStrides slot_strides(const AttentionProblem& p, const Vectors& cache, const char* name) {
+  const int64_t slot = p.page_size == 1 ? cache.outer_bytes : cache.row_bytes;
+  require(slot == static_cast<int>(slot), "{} has {} bytes between slots; on the GPU the limit is 2 GiB",
+          name, slot);
+  return {static_cast<int>(slot), p.pages > 1 ? cache.outer_bytes - slot * p.page_size : 0};
+}
+
 void require_workspace(const Tensor& workspace) {
   require(workspace && workspace.device == Device::cuda && workspace.is_contiguous() &&
               reinterpret_cast<uintptr_t>(workspace.data) % 16 == 0,
@@ -83,6 +90,8 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   const Geometry geometry = geometry_of(head_class);
   Params params{};
   params.problem = p;
+  params.k_strides = slot_strides(p, p.k, "k_cache");
+  params.v_strides = slot_strides(p, p.v, "v_cache");
   params.policy = {
       .grid = grid_of(p),
       .tile_rows = tile_rows_for(p, hints, geometry),

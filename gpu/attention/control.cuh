@@ -1,4 +1,4 @@
-// What the loading warpgroup tells the computing ones, and the barriers between them.
+// What the planning, copying and computing warps tell each other, and the barriers between them.
 #pragma once
 
 #include "gpu/attention/geometry.h"
@@ -19,8 +19,8 @@ __device__ __forceinline__ uint32_t fresh_thread() {
 /// A work item with all that its warps need. One with no rows ends the kernel.
 struct Item : WorkItem {
   Sequence sequence;
-  Range common;    ///< Keys that need no mask.
-  Range loadable;  ///< Listed keys that some query of the sequence sees, and so may be fetched unchecked.
+  Range common;   ///< Keys that need no mask.
+  Range boxable;  ///< Keys that the copy engine may fetch: some query of the sequence sees each.
   int parts;
   /// With several parts: the pool's slot for row 0 in this part and KV head, and its entry in Pool::rows.
   int slot, split_row;
@@ -34,6 +34,8 @@ struct alignas(16) Step {
     opens_segment = 2,
     closes_segment = 4,  ///< The one before it, that is.
     last = 8,
+    first = 32,
+    stop = 64,   ///< No step, but the end of the copiers' work.
     boxed = 16,  ///< The copy engine fetches it.
   };
   static constexpr int kEveryQuery = -1;
@@ -64,34 +66,64 @@ struct Channel {
 };
 
 inline constexpr int kItemSlots = 4;
+inline constexpr int kOrderSlots = 3;
+inline constexpr int kMaxBlock = 128;
+
+/// What the planner asks the copiers to load.
+struct Order {
+  Step step;
+  /// The slot of each key, or of each box's first key. A negative one stands for zeros.
+  int slots[kMaxBlock];
+};
 
 struct Control {
-  Channel q, k[kMaxStages], v[kMaxStages], item[kItemSlots];
+  /// Q, then K and V for each stage, then the items and the orders.
+  Channel channels[1 + 2 * kMaxStages + kItemSlots + kOrderSlots];
   Step steps[kMaxStages];  ///< Sent with K.
   Item items[kItemSlots];
+  Order orders[kOrderSlots];
   Normaliser shared_rows[kWarpgroupRows];  ///< The latent form sends these with the weights.
-  unsigned long long batch_cost;
-  int batch_tiles;
+
+  static constexpr int kFirstItem = 1 + 2 * kMaxStages;
+  static constexpr int kFirstOrder = kFirstItem + kItemSlots;
+
+  __device__ __forceinline__ Channel& q() { return channels[0]; }
+  __device__ __forceinline__ Channel& k(int stage) { return channels[1 + stage]; }
+  __device__ __forceinline__ Channel& v(int stage) { return channels[1 + kMaxStages + stage]; }
+  __device__ __forceinline__ Channel& item(int slot) { return channels[kFirstItem + slot]; }
+  __device__ __forceinline__ Channel& order(int slot) { return channels[kFirstOrder + slot]; }
 
   __device__ __forceinline__ void init(int thread) {
-    constexpr int kTileChannels = 1 + 2 * kMaxStages;
-    constexpr int kComputingWarps = 2 * kWarpgroup / 32;
-    if (thread < kTileChannels + kItemSlots) {
-      Channel& channel = (&q)[thread];
-      // Every loading thread arrives for its share of a tile, and the first once more for the bulk copies.
-      channel.full.init(thread < kTileChannels ? kWarpgroup + 1 : 1);
-      channel.empty.init(kComputingWarps);
-    }
-    if (thread == 0) {
-      batch_cost = 0;
-      batch_tiles = 0;
-    }
+    if (thread >= kFirstOrder + kOrderSlots) return;
+    // Every copier arrives for its share of a tile, and the first once more for the bulk copies. Otherwise
+    // each warp arrives once.
+    channels[thread].full.init(thread < kFirstItem ? kCopyThreads + 1 : 1);
+    channels[thread].empty.init((thread < kFirstOrder ? 2 * kWarpgroup : kCopyThreads) / 32);
     ptx::fence_async_proxy();
   }
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
-enum NamedBarrier : int { kLoadersMeet = 1, kFirstTurn, kSecondTurn, kWeightsFull, kWeightsEmpty };
+/// Arrives once for the whole warp.
+__device__ __forceinline__ void arrive_as_warp(ptx::Barrier& barrier) {
+  __syncwarp();
+  if (threadIdx.x % 32 == 0) barrier.arrive();
+}
+
+enum NamedBarrier : int { kFirstTurn = 1, kSecondTurn, kWeightsFull, kWeightsEmpty };
+
+#ifdef X_TRACE
+#define TRACE(n)                                            \
+  do {                                                      \
+    if (blockIdx.x == 0 && threadIdx.x % 32 == 0) {         \
+      long long t;                                          \
+      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); \
+      ((int*)params_.header)[8 + (n)] = clock();            \
+    }                                                       \
+  } while (0)
+#else
+#define TRACE(n)
+#endif
 
 /// The block's shared memory.
 struct Shared {

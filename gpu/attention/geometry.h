@@ -9,16 +9,17 @@
 
 namespace lockstep::gpu::attention {
 
-/// One warpgroup loads and two compute.
+/// In the first warpgroup one warp plans and three copy. The other two warpgroups compute.
 inline constexpr int kWarpgroup = 128;
 inline constexpr int kThreads = 3 * kWarpgroup;
+inline constexpr int kCopyThreads = kWarpgroup - 32;
 inline constexpr int kWarpgroupRows = 64;
 /// A thread holds two rows, 32 apart. A tile of at most this many rows uses only the first.
 inline constexpr int kThinRows = 32;
 
 inline constexpr int kMaxStages = 6;
 inline constexpr int kSharedBytes = 227 * 1024;
-inline constexpr int kControlBytes = 2048;
+inline constexpr int kControlBytes = 3072;
 
 struct Geometry {
   HeadShape shape;

@@ -3,15 +3,39 @@
 
 #include <atomic>
 
+#include "gpu/attention/copier.cuh"
 #include "gpu/attention/launch.cuh"
-#include "gpu/attention/loader.cuh"
 #include "gpu/attention/mainloop.cuh"
+#include "gpu/attention/planner.cuh"
 
 #ifndef X_REGS
 #define X_REGS 56
 #endif
 
 namespace lockstep::gpu::attention {
+
+/// The planner would otherwise miss these one after another.
+__device__ __forceinline__ void warm_caches(const Params& params) {
+  if (threadIdx.x == kWarpgroup && params.box_rows > 0) {
+    ptx::prefetch_tensor_map(&params.k_map);
+    ptx::prefetch_tensor_map(&params.v_map);
+  }
+#ifndef X_NOWARM
+  constexpr int kLine = 64;
+  for (int at = offsetof(Params, box_rows) + threadIdx.x / 32 * kLine; at < sizeof(Params);
+       at += kThreads / 32 * kLine) {
+    const int word = reinterpret_cast<const int*>(&params)[at / sizeof(int)];
+    if (threadIdx.x % 32 == 0) *reinterpret_cast<volatile int*>(Shared::base()) = word;
+  }
+#endif
+}
+
+__device__ __forceinline__ void prefetch_lengths(const AttentionProblem& p) {
+  const int b = (threadIdx.x - kWarpgroup) * 8;
+  if (b >= p.batch) return;
+  if (p.cu_seqlens_q) ptx::prefetch(p.cu_seqlens_q.address(b, 0));
+  if (p.cache_seqlens) ptx::prefetch(p.cache_seqlens.address(b, 0));
+}
 
 template <HeadClass kClass, DType kType>
 __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_constant__ Params params) {
@@ -20,24 +44,30 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_consta
   constexpr int kMainloopRegisters = (3 * 168 - kLoaderRegisters) / 2;
 
   Control& control = Shared{params.shared}.control();
-  control.init(threadIdx.x);
-  if (threadIdx.x == kWarpgroup && params.box_rows > 0) {
-    ptx::prefetch_tensor_map(&params.k_map);
-    ptx::prefetch_tensor_map(&params.v_map);
+  if (threadIdx.x == 0) {
+    [[maybe_unused]] const Params& params_ = params;
+    TRACE(0);
   }
+  control.init(threadIdx.x);
+  warm_caches(params);
   __syncthreads();
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  const SequenceWork first_work = sum_batch(params, control);
-  __syncthreads();
+  [[maybe_unused]] const Params& params_ = params;
+  if (threadIdx.x == 0) TRACE(1);
 
-  const int warpgroup = __shfl_sync(kAllLanes, threadIdx.x / kWarpgroup, 0);
-  if (warpgroup == 0) {
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+  if (warp < 4) {
     ptx::lower_registers<kLoaderRegisters>();
-    Loader<kClass, kType>(params).run(first_work);
+    if (warp == 0) {
+      Planner<shape_of(kClass).block>(params).run();
+    } else {
+      Copier<kClass, kType>(params).run();
+    }
   } else {
+    prefetch_lengths(params.problem);
     ptx::raise_registers<kMainloopRegisters>();
-    Mainloop<kClass, kType>(params, warpgroup - 1).run();
+    Mainloop<kClass, kType>(params, warp / 4 - 1).run();
   }
 }
 

@@ -15,7 +15,7 @@
 #define X_FENCE 1
 #endif
 #ifndef X_EARLY
-#define X_EARLY 0
+#define X_EARLY 1
 #endif
 
 namespace lockstep::gpu::attention {
@@ -29,7 +29,7 @@ class Mainloop {
   __device__ __forceinline__ void run() {
     if (warpgroup_ == 1) ptx::named_arrive<2 * kWarpgroup>(kLatent ? kWeightsEmpty : kFirstTurn);
     for (RingPosition slot;; slot.advance(kItemSlots)) {
-      control_.item[slot.index].full.wait(slot.parity);
+      control_.item(slot.index).full.wait(slot.parity);
       const Item& item = control_.items[slot.index];
       const int rows = __shfl_sync(kAllLanes, item.rows.size(), 0);
       if (rows == 0) return;
@@ -40,7 +40,7 @@ class Mainloop {
       } else {
         sit_out();
       }
-      release(control_.item[slot.index]);
+      release(control_.item(slot.index));
     }
   }
 
@@ -61,28 +61,34 @@ class Mainloop {
 
   /// Each warpgroup has its own rows.
   __device__ __forceinline__ void attend_by_rows(const Item& item, bool both) {
+    TRACE(8);
     const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
+    TRACE(9);
     Softmax<kBlock> softmax;
     Out out(params_, warpgroup_);
     Weights weights;
     wait_for_queries();
     Scores s;
     Step step = wait_for_keys();
+    TRACE(10);
     start_scores(s);
     finish<0>(s);
     release_keys(step);
+    TRACE(11);
     if (rows.transformed || params_.problem.mask_indptr) {
       take_blocks<false>(item, rows, both, step, s, softmax, weights, out);
     } else {
       take_blocks<true>(item, rows, both, step, s, softmax, weights, out);
     }
     if (!kPreparesEarly) prepare(out, item, rows, softmax, step);
-    wait_for_tile(control_.v[ring_.index], ring_.parity, step);
+    wait_for_tile(control_.v(ring_.index), ring_.parity, step);
     start_output(out, weights, ring_.index, step);
     finish<0>(out.o);
-    release(control_.v[ring_.index]);
+    release(control_.v(ring_.index));
     ring_.advance(params_.shared.stages);
+    TRACE(13);
     out.finish(item, rows, softmax.open, 0);
+    TRACE(14);
   }
 
   /// From the first block's scores to the last block's weights. A block's softmax runs while the
@@ -93,6 +99,7 @@ class Mainloop {
                                               Out& out) {
     softmax.template take<kPlain>(params_.problem, item, rows, step, s);
     softmax.template round<kType>(s, weights);
+    TRACE(12);
     while (!step.has(Step::last)) {
       const Step previous = step;
       const RingPosition values = ring_;
@@ -101,7 +108,7 @@ class Mainloop {
       if (X_TURNS && both) ptx::named_sync<2 * kWarpgroup>(kFirstTurn + warpgroup_);
       start_scores(s);
       if (!kPreparesEarly) prepare(out, item, rows, softmax, previous);
-      wait_for_tile(control_.v[values.index], values.parity, previous);
+      wait_for_tile(control_.v(values.index), values.parity, previous);
       start_output(out, weights, values.index, previous);
       if (X_TURNS && both) ptx::named_arrive<2 * kWarpgroup>(kSecondTurn - warpgroup_);
       finish<1>(s);
@@ -109,7 +116,7 @@ class Mainloop {
       softmax.template take<kPlain>(params_.problem, item, rows, step, s);
       finish<0>(out.o);
       ptx::pin(weights);
-      release(control_.v[values.index]);
+      release(control_.v(values.index));
       softmax.template round<kType>(s, weights);
       if (kPreparesEarly) prepare(out, item, rows, softmax, step);
     }
@@ -135,11 +142,11 @@ class Mainloop {
       } else {
         receive(weights, softmax, step);
       }
-      if (step.has(Step::last)) release(control_.q);
+      if (step.has(Step::last)) release(control_.q());
       prepare(out, item, rows, softmax, step);
       start_output(out, weights, ring_.index, step);
       finish<0>(out.o);
-      release(control_.k[ring_.index]);
+      release(control_.k(ring_.index));
       ring_.advance(params_.shared.stages);
     } while (!step.has(Step::last));
     out.finish(item, rows, softmax.open, warpgroup_ * kColumns);
@@ -147,26 +154,23 @@ class Mainloop {
 
   /// The second warpgroup, when a tile has no rows for it, only keeps the rings turning.
   __device__ __forceinline__ void sit_out() {
-    control_.q.full.wait(q_parity_);
+    control_.q().full.wait(q_parity_);
     q_parity_ ^= 1;
-    release(control_.q);
+    release(control_.q());
     for (bool last = false; !last; ring_.advance(params_.shared.stages)) {
-      control_.k[ring_.index].full.wait(ring_.parity);
+      control_.k(ring_.index).full.wait(ring_.parity);
       last = __all_sync(kAllLanes, control_.steps[ring_.index].has(Step::last));
-      release(control_.k[ring_.index]);
-      control_.v[ring_.index].full.wait(ring_.parity);
-      release(control_.v[ring_.index]);
+      release(control_.k(ring_.index));
+      control_.v(ring_.index).full.wait(ring_.parity);
+      release(control_.v(ring_.index));
     }
   }
 
-  __device__ __forceinline__ static void release(Channel& channel) {
-    __syncwarp();
-    if (threadIdx.x % 32 == 0) channel.empty.arrive();
-  }
+  __device__ __forceinline__ static void release(Channel& channel) { arrive_as_warp(channel.empty); }
 
   __device__ __forceinline__ void release_keys(const Step& step) {
-    release(control_.k[ring_.index]);
-    if (!kQInRegisters && step.has(Step::last)) release(control_.q);
+    release(control_.k(ring_.index));
+    if (!kQInRegisters && step.has(Step::last)) release(control_.q());
   }
 
   __device__ __forceinline__ static void wait_for_tile(Channel& channel, int parity, const Step& step) {
@@ -175,7 +179,7 @@ class Mainloop {
   }
 
   __device__ __forceinline__ Step wait_for_keys() {
-    control_.k[ring_.index].full.wait(ring_.parity);
+    control_.k(ring_.index).full.wait(ring_.parity);
     Step step = control_.steps[ring_.index];
     step.flags = __shfl_sync(kAllLanes, step.flags, 0);  // Tells the compiler that the warp agrees.
     if (X_FENCE && !step.has(Step::boxed)) ptx::fence_async_proxy();
@@ -187,7 +191,7 @@ class Mainloop {
   }
 
   __device__ __forceinline__ void wait_for_queries() {
-    control_.q.full.wait(q_parity_);
+    control_.q().full.wait(q_parity_);
     q_parity_ ^= 1;
     if constexpr (kQInRegisters) {
       const int row = threadIdx.x % kWarpgroup / 32 * 16 + threadIdx.x % 16;
@@ -196,7 +200,7 @@ class Mainloop {
         ptx::load_fragment(&q_[4 * k], q_tile() + k / 4 * kQPanelBytes +
                                            ptx::swizzled(row, k % 4 * 2 + threadIdx.x % 32 / 16));
       }
-      release(control_.q);
+      release(control_.q());
     } else {
       ptx::fence_async_proxy();
     }

@@ -36,9 +36,16 @@ struct SharedLayout {
   int keys, values, folded, control, size;
 };
 
+/// Slot n of a cache is `n * slot_bytes + (n / page size) * gap_bytes` from its start.
+struct SlotStrides {
+  int slot_bytes;
+  int64_t gap_bytes;
+};
+
 struct Params {
   CUtensorMap k_map, v_map;
   int box_rows;  ///< Keys in one box of the tensor maps. 0: there are no maps.
+  SlotStrides k_strides, v_strides;
   AttentionProblem problem;
   SchedulePolicy policy;
   SharedLayout shared;

@@ -6,35 +6,10 @@
 
 namespace lockstep::gpu::attention {
 
-/// Called by every thread, before a __syncthreads. Returns the work of sequence threadIdx.x.
-__device__ __forceinline__ SequenceWork sum_batch(const Params& params, Control& control) {
-  const AttentionProblem& p = params.problem;
-  SequenceWork work;
-  const int lane = threadIdx.x % 32;
-  const int warp_first = threadIdx.x - lane;
-#pragma unroll 1
-  for (int first = (p.batch - 1) / kThreads * kThreads + warp_first; first >= 0; first -= kThreads) {
-    if (first >= p.batch) continue;
-    work = first + lane < p.batch ? work_of(p, params.policy, first + lane) : SequenceWork{};
-    if (blockIdx.x == 0) report(params, work.sequence.fault);
-    const unsigned cost = __reduce_add_sync(kAllLanes, static_cast<unsigned>(work.cost));
-    const int tiles = __reduce_add_sync(kAllLanes, work.tiles * p.kv_heads);
-    if (lane == 0) {
-      atomicAdd(&control.batch_cost, cost);
-      atomicAdd(&control.batch_tiles, tiles);
-    }
-  }
-  return work;
-}
-
 /// Run by one warp. Each lane holds one sequence of the 32 in hand.
 class Scheduler {
  public:
-  __device__ __forceinline__ Scheduler(const Params& params, const Control& control,
-                                       const SequenceWork& first_work)
-      : params_(params),
-        load_(load_of(params.policy, control.batch_cost, control.batch_tiles)),
-        work_(first_work) {}
+  __device__ __forceinline__ explicit Scheduler(const Params& params) : params_(params) {}
 
   /// Asks for the next item's number. The answer is not needed until `fetch`.
   __device__ __forceinline__ void claim() {
@@ -77,21 +52,36 @@ class Scheduler {
 
   __device__ __forceinline__ void take_more() {
     const AttentionProblem& p = params_.problem;
+    const bool in_hand = p.batch <= 32;  // Then nothing is worked out twice.
     if (next_ >= p.batch) {
-      round_ = round_ == Round::first_parts && has_other_parts_ ? Round::other_parts : Round::done;
-      if (round_ == Round::done) return;
+      if (round_ == Round::sizing) {
+        load_ = load_of(params_.policy, cost_, tiles_);
+        round_ = Round::first_parts;
+      } else if (round_ == Round::first_parts && has_other_parts_) {
+        round_ = Round::other_parts;
+      } else {
+        round_ = Round::done;
+        return;
+      }
       next_ = 0;
-      if (p.batch > 32) slots_ = split_rows_ = {};
+      if (!in_hand) slots_ = split_rows_ = {};
     }
-    if (round_ == Round::first_parts || p.batch > 32) {
+    if (round_ == Round::sizing || !in_hand) {
       const int b = next_ + static_cast<int>(threadIdx.x);
-      if (next_ > 0 || round_ != Round::first_parts)
-        work_ = b < p.batch ? work_of(p, params_.policy, b) : SequenceWork{};
-      cut_sequences();
+      work_ = work_of(p, params_.policy, lesser(b, p.batch - 1));
+      if (b >= p.batch) work_.rows = work_.tiles = work_.cost = 0, work_.keys = {};
     }
+    next_ += 32;
+    if (round_ == Round::sizing) {
+      report(params_, work_.sequence.fault);
+      cost_ += __reduce_add_sync(kAllLanes, static_cast<unsigned>(work_.cost));
+      tiles_ += __reduce_add_sync(kAllLanes, work_.tiles * p.kv_heads);
+      TRACE(2);
+      return;
+    }
+    if (round_ == Round::first_parts || !in_hand) cut_sequences();
     own_items_ = items_in(round_, p, work_, cut_);
     items_.add(own_items_);
-    next_ += 32;
   }
 
   __device__ __forceinline__ void cut_sequences() {
@@ -111,7 +101,7 @@ class Scheduler {
     static_cast<WorkItem&>(item) = work_item;
     item.sequence = work_.sequence;
     item.common = common_to(p, work_.sequence, work_item.queries);
-    item.loadable = p.mask_indptr ? Range{} : work_.keys.meet(work_.sequence.listed);
+    item.boxable = p.mask_indptr || params_.box_rows == 0 ? Range{} : work_.keys.meet(work_.sequence.listed);
     item.parts = cut_.parts;
     item.slot_stride = work_.rows * p.kv_heads;
     item.slot = slots_.before + work_item.part * work_.rows * p.kv_heads + work_item.kv_head * work_.rows;
@@ -119,9 +109,11 @@ class Scheduler {
   }
 
   const Params& params_;
+  uint64_t cost_ = 0;
+  int tiles_ = 0;
   BatchLoad load_;
   int claimed_ = -1;
-  Round round_ = Round::first_parts;
+  Round round_ = Round::sizing;
   bool has_other_parts_ = false;
   int next_ = 0;  ///< The first sequence not yet taken in this round.
   SequenceWork work_;

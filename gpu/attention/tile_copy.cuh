@@ -8,116 +8,149 @@
 
 namespace lockstep::gpu::attention {
 
-/// All 128 loading threads call each function. A warp fills a quarter of the rows.
+/// Among the copying threads.
+__device__ __forceinline__ uint32_t copier_index() { return threadIdx.x - 32; }
+
+struct SourceRow {
+  const char* data;
+  bool valid;
+};
+
+/// All the copying threads call each function.
 template <int kRows, int kWidth>
 struct TileCopy {
   static constexpr int kPanels = kWidth / ptx::kPanelWidth;
   static constexpr int kPanelBytes = kRows * ptx::kPanelRowBytes;
   static constexpr int kBytes = kPanels * kPanelBytes;
-  static constexpr int kWarpRows = kRows / 4;
 
-  /// The row whose address this thread supplies. Where a warp has 16 rows, its halves repeat each other.
-  __device__ __forceinline__ static int own_row() {
-    return threadIdx.x / 32 * kWarpRows + threadIdx.x % kWarpRows;
+  /// Starts copying `source(row)` to each row. A row that is not valid, and columns past the vectors' width,
+  /// become zeros. Rows of e4m3 land packed, for `widen` to finish.
+  template <class Source>
+  __device__ __forceinline__ static void gather(uint32_t tile, const Vectors& from, const Source& source) {
+    if (from.dtype != DType::e4m3) {
+#pragma unroll 2
+      for (int row = Plain::first_row(); row < kRows; row += Plain::kRowsAtOnce) {
+        Plain::copy_row(Plain::address(tile, row), source(row), from.width);
+      }
+      return;
+    }
+#pragma unroll 1
+    for (int row = Packed::first_row(); row < kRows; row += Packed::kRowsAtOnce) {
+      const SourceRow vector = source(row);
+#pragma unroll 1
+      for (int half = 0; half < 2 * Packed::kPieces; ++half) {  // These rows may be only 8-byte aligned.
+        const int column = Packed::column(half / 2) + half % 2 * 8;
+        ptx::copy_8(Packed::address(tile, row) + Packed::offset(half / 2) + half % 2 * 8,
+                    vector.data + column, vector.valid && column < from.width);
+      }
+    }
   }
 
-  /// Starts the copies. A null row, and columns past the vectors' width, become zeros. Rows of e4m3 land
-  /// packed, for `widen` to finish.
-  __device__ __forceinline__ static void gather(uint32_t tile, const Vectors& from, const char* own) {
-    if (from.dtype == DType::e4m3) {
-      const bool whole = from.width % 16 == 0;
-      for_each_piece<kPackedLanes, 16>(tile, own, [&](uint32_t to, const char* row, int column) {
-        if (whole) return ptx::copy_16(to, row + column, row != nullptr && column < from.width);
-        ptx::copy_8(to, row + column, row != nullptr && column < from.width);
-        ptx::copy_8(to + 8, row + column + 8, row != nullptr && column + 8 < from.width);
-      });
-    } else {
-      for_each_piece<8, 8>(tile, own, [&](uint32_t to, const char* row, int column) {
-        ptx::copy_16(to, row + 2 * column, row != nullptr && column < from.width);
-      });
-    }
+  /// `gather` at full speed, for 16-byte aligned rows at `first + slots[row] * slot_bytes`.
+  __device__ __forceinline__ static void gather_slots(uint32_t tile, const Vectors& from, const char* first,
+                                                      const int* slots, int slot_bytes) {
+    if (from.dtype == DType::e4m3) return Packed::copy_slots(tile, from.width, first, slots, slot_bytes);
+    Plain::copy_slots(tile, from.width, first, slots, slot_bytes);
   }
 
   /// Widens the e4m3 pieces that this thread copied, in place, once they have landed.
   template <DType kType>
   __device__ __forceinline__ static void widen(uint32_t tile) {
-    constexpr int kPieces = kRows * kWidth / 16 / kWarpgroup;
-    constexpr int kAtOnce = kPieces % 4 == 0 ? 4 : 2;
-    constexpr int kPerRow = kWidth / (16 * kPackedLanes);
+    constexpr int kTurns = Packed::kPieces >= 3 ? 1 : 4 / Packed::kPieces;
 #pragma unroll 1
-    for (int first = 0; first < kPieces; first += kAtOnce) {
-      uint32_t at[kAtOnce];
-      uint4 packed[kAtOnce];
+    for (int first = Packed::first_row(); first < kRows; first += kTurns * Packed::kRowsAtOnce) {
+      uint4 packed[kTurns * Packed::kPieces];
+      const auto row_of = [first](int i) { return first + i / Packed::kPieces * Packed::kRowsAtOnce; };
+      const auto address_of = [&](int i) {
+        return Packed::address(tile, row_of(i)) + Packed::offset(i % Packed::kPieces);
+      };
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
-        at[i] = tile + piece_offset<kPackedLanes, 16>((first + i) / kPerRow, (first + i) % kPerRow);
-        packed[i] = ptx::load_shared_16(at[i]);
+      for (int i = 0; i < kTurns * Packed::kPieces; ++i) {
+        packed[i] = ptx::load_shared_16(address_of(row_of(i) < kRows ? i : 0));
       }
 #pragma unroll
-      for (int i = 0; i < kAtOnce; ++i) {
+      for (int i = 0; i < kTurns * Packed::kPieces; ++i) {
+        if (row_of(i) >= kRows) break;
         const uint4 p = packed[i];
-        const bool swapped = staggered<kPackedLanes>() != 0;
-        ptx::store_shared_16(at[i], widen_eight<kType>(swapped ? p.z : p.x, swapped ? p.w : p.y));
-        ptx::store_shared_16(at[i] ^ 16, widen_eight<kType>(swapped ? p.x : p.z, swapped ? p.y : p.w));
+        const bool swapped = Packed::stagger() != 0;
+        ptx::store_shared_16(address_of(i), widen_eight<kType>(swapped ? p.z : p.x, swapped ? p.w : p.y));
+        ptx::store_shared_16(address_of(i) ^ 16,
+                             widen_eight<kType>(swapped ? p.x : p.z, swapped ? p.y : p.w));
       }
     }
   }
 
-  /// Has the copy engine fetch the tile in boxes of `box_rows` keys. `own` is the place of this thread's row.
-  __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const CUtensorMap& map, int box_rows,
-                                                     Place own, int kv_head, ptx::Barrier& landed) {
-    if (threadIdx.x % 32 >= kWarpRows || (own_row() & (box_rows - 1)) != 0) return;
+  /// Has the copy engine fetch the tile in boxes, which start at `slots`.
+  __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const Params& params,
+                                                     const CUtensorMap& map, const int* slots, int kv_head,
+                                                     ptx::Barrier& landed) {
+    // The warps share the boxes, since each issues its own one at a time.
+    const int box = copier_index() % 32 * (kCopyThreads / 32) + copier_index() / 32;
+    const int row = box * params.box_rows;
+    if (row >= kRows) return;
+    const int slot = slots[box];
+    const Place place = slot != kNoSlot ? place_of_slot(params.problem, slot) : Place{-1, 0};
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
-      ptx::copy_box(tile + panel * kPanelBytes + own_row() * ptx::kPanelRowBytes, &map,
-                    panel * ptx::kPanelWidth, kv_head, own.offset, own.page, landed);
+      ptx::copy_box(tile + panel * kPanelBytes + row * ptx::kPanelRowBytes, &map, panel * ptx::kPanelWidth,
+                    kv_head, place.offset, place.page, landed);
     }
   }
 
  private:
-  /// The lanes that share a row of e4m3, each with 16 elements at a time.
-  static constexpr int kPackedLanes = kWidth % 128 == 0 ? 8 : 4;
-
-  /// Eight lanes on one row of e4m3 span two panels. The second four use the odd chunk of each pair first, so
-  /// that the eight meet in no bank.
-  template <int kLanes>
-  __device__ __forceinline__ static uint32_t staggered() {
-    return kLanes == 8 ? (threadIdx.x & 4) * 4 : 0;
-  }
-
-  template <int kLanes>
-  __device__ __forceinline__ static int row_in_warp(int turn) {
-    return turn * (32 / kLanes) + threadIdx.x % 32 / kLanes;
-  }
-
+  /// `kLanes` threads share a row, and each takes pieces of `kElements` columns from it.
   template <int kLanes, int kElements>
-  __device__ __forceinline__ static int column_of(int piece) {
-    return (piece * kLanes + threadIdx.x % kLanes) * kElements;
-  }
+  struct Share {
+    static constexpr int kRowsAtOnce = kCopyThreads / kLanes;
+    static constexpr int kPieces = kWidth / (kLanes * kElements);
 
-  template <int kLanes, int kElements>
-  __device__ __forceinline__ static uint32_t piece_offset(int turn, int piece) {
-    const int column = column_of<kLanes, kElements>(0);
-    const int row = threadIdx.x / 32 * kWarpRows + row_in_warp<kLanes>(turn);
-    const uint32_t offset =
-        (piece * (kLanes * kElements / ptx::kPanelWidth) + column / ptx::kPanelWidth) * kPanelBytes +
-        ptx::swizzled(row, column % ptx::kPanelWidth / 8);
-    return kElements == 16 ? offset ^ staggered<kLanes>() : offset;
-  }
+    __device__ __forceinline__ static int first_row() { return copier_index() / kLanes; }
+    __device__ __forceinline__ static int column(int piece) {
+      return (piece * kLanes + threadIdx.x % kLanes) * kElements;
+    }
+    __device__ __forceinline__ static int offset(int piece) {
+      return piece * (kLanes * kElements / ptx::kPanelWidth) * kPanelBytes;
+    }
+    /// Where eight lanes span two panels, the second four use the odd chunk of each pair first, so that the
+    /// eight meet in no bank.
+    __device__ __forceinline__ static uint32_t stagger() {
+      return kLanes * kElements > ptx::kPanelWidth ? (threadIdx.x & 4) * 4 : 0;
+    }
+    /// Of this thread's first piece of a row.
+    __device__ __forceinline__ static uint32_t address(uint32_t tile, int row) {
+      const uint32_t first = column(0);
+      return tile + first / ptx::kPanelWidth * kPanelBytes +
+             (ptx::swizzled(row, first % ptx::kPanelWidth / 8) ^ stagger());
+    }
 
-  /// Calls `copy(to, row, column)` for each of this thread's pieces of `kElements` columns.
-  template <int kLanes, int kElements, class Copy>
-  __device__ __forceinline__ static void for_each_piece(uint32_t tile, const char* own, const Copy& copy) {
-#pragma unroll 4
-    for (int turn = 0; turn < kWarpRows * kLanes / 32; ++turn) {
-      const auto* row = reinterpret_cast<const char*>(
-          __shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(own), row_in_warp<kLanes>(turn)));
+    __device__ __forceinline__ static void copy_row(uint32_t to, SourceRow from, int width) {
 #pragma unroll
-      for (int piece = 0; piece < kWidth / (kLanes * kElements); ++piece) {
-        copy(tile + piece_offset<kLanes, kElements>(turn, piece), row, column_of<kLanes, kElements>(piece));
+      for (int piece = 0; piece < kPieces; ++piece) {
+        ptx::copy_16(to + offset(piece), from.data + column(piece) * (16 / kElements),
+                     from.valid && column(piece) < width);
       }
     }
-  }
+
+    __device__ __forceinline__ static void copy_slots(uint32_t tile, int width, const char* first,
+                                                      const int* slots, int slot_bytes) {
+      constexpr int kTurns = ceil_div(kRows, kRowsAtOnce);
+      const bool has_last = first_row() + (kTurns - 1) * kRowsAtOnce < kRows;
+      int own[kTurns];
+#pragma unroll
+      for (int turn = 0; turn < kTurns; ++turn)
+        own[turn] = slots[turn + 1 < kTurns || has_last ? first_row() + turn * kRowsAtOnce : 0];
+      // The swizzle repeats every eight rows, and so every two turns.
+      const uint32_t addresses[2] = {address(tile, first_row()), address(tile, first_row() + kRowsAtOnce)};
+#pragma unroll
+      for (int turn = 0; turn < kTurns; ++turn) {
+        if (turn + 1 == kTurns && !has_last) break;
+        copy_row(addresses[turn % 2] + turn / 2 * 2 * kRowsAtOnce * ptx::kPanelRowBytes,
+                 {first + int64_t{own[turn]} * slot_bytes, own[turn] >= 0}, width);
+      }
+    }
+  };
+  using Plain = Share<8, 8>;
+  using Packed = Share<kWidth % 128 == 0 ? 8 : 4, 16>;
 
   template <DType kType>
   __device__ __forceinline__ static uint4 widen_eight(uint32_t first, uint32_t second) {

@@ -10,20 +10,19 @@ struct LoadStep : Step {
 };
 
 /// Blocks of listed keys are walked once. A block that reaches the tails is walked once for each query that
-/// sees any of it. An item with no keys gets one empty step.
+/// sees any of it. A step may be empty if it is the item's last.
 class Walk {
  public:
   __device__ __forceinline__ Walk(const Params& params, const Item& item)
       : params_(params), item_(item), key_(item.keys.begin), query_(item.queries.begin) {}
 
-  /// Replaces `step` by the next, if there is one. It does not set Step::last.
-  __device__ __forceinline__ bool next(LoadStep& step) {
+  __device__ __forceinline__ LoadStep next() {
     const Grid& grid = params_.policy.grid;
-    while (key_ < item_.keys.end) {
+    while (true) {
       const Range block = grid.block_at(key_);
       Range keys{key_, lesser(block.end, item_.keys.end)};
       int owner = Step::kEveryQuery;
-      if (keys.end > item_.sequence.listed.end) {
+      if (keys.end > item_.sequence.listed.end && !keys.empty()) {
         owner = query_++;
         keys = keys.meet(unmasked_query(params_.problem, item_.sequence, owner).visible);
       }
@@ -31,11 +30,11 @@ class Walk {
         key_ = block.end;
         query_ = item_.queries.begin;
       }
-      if (keys.empty()) continue;
-      step = {{block.begin, keys.end, owner, flags_of(block, keys, owner)}, keys.begin};
-      return true;
+      const bool last = key_ >= item_.keys.end && query_ == item_.queries.begin;
+      if (keys.empty() && !last) continue;
+      return {{block.begin, keys.end, owner, flags_of(block, keys, owner) | (last ? Step::last : 0)},
+              keys.begin};
     }
-    return false;
   }
 
  private:
@@ -46,15 +45,14 @@ class Walk {
       flags = Step::opens_segment | (segment_end_ > 0 ? Step::closes_segment : 0);
       segment_end_ = grid.segment_at(block.begin).end;
     }
-    if (owner != Step::kEveryQuery) return flags | Step::masked;
+    if (owner != Step::kEveryQuery || keys.empty()) return flags | Step::masked;
     const auto fills = [&](Range range) {
       return range.begin <= block.begin && block.begin + grid.block <= range.end;
     };
     if (!fills(item_.common.meet(keys))) flags |= Step::masked;
-    const int column =
-        static_cast<int>(item_.sequence.first_column) + block.begin - item_.sequence.listed.begin;
-    const bool aligned = params_.problem.form != KeyForm::paged || (column & (params_.box_rows - 1)) == 0;
-    if (params_.box_rows > 0 && aligned && fills(item_.loadable)) flags |= Step::boxed;
+    const bool aligned = params_.problem.form != KeyForm::paged ||
+                         (column_of(item_.sequence, block.begin) & (params_.box_rows - 1)) == 0;
+    if (fills(item_.boxable) && aligned) flags |= Step::boxed;
     return flags;
   }
 

@@ -51,16 +51,17 @@ void check_sequence(const AttentionProblem& p, const Sequence& s) {
 void check_listed(const AttentionProblem& p, const Sequence& s, Range keys) {
   if (!p.table) return;
   for (int64_t key = keys.begin; key < keys.end;) {
-    const KeyLookup found = look_up(p, s, 0, static_cast<int>(key));
-    const int64_t column = s.first_column + (key - s.listed.begin);
+    const bool found = slot_of(p, s, 0, static_cast<int>(key)) != kNoSlot;
+    const int64_t column = column_of(s, static_cast<int>(key));
     if (p.form == KeyForm::csr) {
-      require(found.place(p).valid(), "kv_indices[{}] is {}; k_cache has {} slots", column, found.entry,
+      require(found, "kv_indices[{}] is {}; k_cache has {} slots", column, p.table[column],
               p.pages * p.page_size);
       ++key;
     } else {
-      require(found.place(p).valid(), "page_table[{}][{}] is {}; k_cache has {} pages", s.table_row,
-              column / p.page_size, found.entry, p.pages);
-      key += p.page_size - found.offset;
+      const Place entry = place_of_slot(p, static_cast<int>(column));
+      require(found, "page_table[{}][{}] is {}; k_cache has {} pages", s.table_row, entry.page,
+              p.table.at(s.table_row, entry.page), p.pages);
+      key += p.page_size - entry.offset;
     }
   }
 }
@@ -73,9 +74,8 @@ void check_tails(const AttentionProblem& p, const Sequence& s) {
             "tail_lens[{}] is {}; it must be from 1 to {}, the width of tail_slots", token,
             p.tail_lens[token], p.max_tail);
     for (int key = greater(query.visible.begin, s.listed.end); key < query.visible.end; ++key) {
-      const KeyLookup found = look_up(p, s, i, key);
-      require(found.place(p).valid(), "tail_slots[{}][{}] is {}; k_cache has {} slots", token,
-              key - s.listed.end, found.entry, p.pages * p.page_size);
+      require(slot_of(p, s, i, key) != kNoSlot, "tail_slots[{}][{}] is {}; k_cache has {} slots", token,
+              key - s.listed.end, p.tail_slots.at(token, key - s.listed.end), p.pages * p.page_size);
     }
   }
 }

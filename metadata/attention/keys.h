@@ -1,7 +1,7 @@
 // Which keys a query sees and where they are stored. The reference and the kernels share these rules.
 //
 // A position counts tokens from the start of the history. No rule reads out of bounds, whatever the index
-// tensors hold: a sequence with a fault has no keys, and a key in a bad page has no place.
+// tensors hold: a sequence with a fault has no keys, and a key in a bad page has no slot.
 #pragma once
 
 #include "metadata/attention/problem.h"
@@ -181,41 +181,41 @@ LOCKSTEP_HD Range common_to(const AttentionProblem& p, const Sequence& s, Range 
 
 /// Where a key is stored: the `outer` and `row` of the caches.
 struct Place {
-  int page = -1, offset = 0;
-
-  [[nodiscard]] LOCKSTEP_HD bool valid() const { return page >= 0; }
+  int page = 0, offset = 0;
 };
 
-LOCKSTEP_HD Place place_of_slot(const AttentionProblem& p, int64_t slot) {
-  if (slot < 0 || slot >= int64_t{p.pages} * p.page_size) return {};
-  const int page = p.by_page_size.divide(static_cast<int>(slot));
-  return {page, static_cast<int>(slot) - page * p.page_size};
+LOCKSTEP_HD Place place_of_slot(const AttentionProblem& p, int slot) {
+  const int page = p.by_page_size.divide(slot);
+  return {page, slot - page * p.page_size};
 }
 
-/// A key's place in two steps, so that a kernel can read the table well before it needs the answer.
-struct KeyLookup {
-  int64_t entry = -1;  ///< A page, or a slot if `offset` is negative.
-  int offset = 0;
+/// What a table entry that points outside the cache gives.
+inline constexpr int kNoSlot = -1;
 
-  [[nodiscard]] LOCKSTEP_HD Place place(const AttentionProblem& p) const {
-    if (offset < 0) return place_of_slot(p, entry);
-    return entry >= 0 && entry < p.pages ? Place{static_cast<int>(entry), offset} : Place{};
-  }
-};
-
-/// Looks up position `key` of query `i`'s history, which must be among its stored positions.
-LOCKSTEP_HD KeyLookup look_up(const AttentionProblem& p, const Sequence& s, int i, int key) {
-  if (key >= s.listed.end) return {p.tail_slots.at(s.first_token + i, key - s.listed.end), -1};
-  const int64_t column = s.first_column + (key - s.listed.begin);
-  if (p.form == KeyForm::csr) return {p.table[column], -1};
-  const int index = static_cast<int>(column);
-  if (p.form != KeyForm::paged) return {p.form == KeyForm::dense ? s.table_row : 0, index};
-  const int entry = p.by_page_size.divide(index);
-  return {p.table.at(s.table_row, entry), index - entry * p.page_size};
+LOCKSTEP_HD int checked_slot(const AttentionProblem& p, int64_t slot) {
+  return slot >= 0 && slot < int64_t{p.pages} * p.page_size ? static_cast<int>(slot) : kNoSlot;
 }
 
+LOCKSTEP_HD int64_t column_of(const Sequence& s, int key) { return s.first_column + (key - s.listed.begin); }
+
+/// The slot of a listed key in the paged form.
+LOCKSTEP_HD int paged_slot(const AttentionProblem& p, const Sequence& s, int key) {
+  const Place in_table = place_of_slot(p, static_cast<int>(column_of(s, key)));
+  const int64_t page = p.table.at(s.table_row, in_table.page);
+  return page >= 0 && page < p.pages ? static_cast<int>(page) * p.page_size + in_table.offset : kNoSlot;
+}
+
+/// The slot of position `key` of query `i`'s history, which must be among its stored positions.
+LOCKSTEP_HD int slot_of(const AttentionProblem& p, const Sequence& s, int i, int key) {
+  if (key >= s.listed.end) return checked_slot(p, p.tail_slots.at(s.first_token + i, key - s.listed.end));
+  if (p.form == KeyForm::paged) return paged_slot(p, s, key);
+  if (p.form == KeyForm::csr) return checked_slot(p, p.table[column_of(s, key)]);
+  return (p.form == KeyForm::dense ? s.table_row * p.page_size : 0) + static_cast<int>(column_of(s, key));
+}
+
+/// For a problem that has passed check_values.
 LOCKSTEP_HD Place place_of(const AttentionProblem& p, const Sequence& s, int i, int key) {
-  return look_up(p, s, i, key).place(p);
+  return place_of_slot(p, slot_of(p, s, i, key));
 }
 
 }  // namespace lockstep

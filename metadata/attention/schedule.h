@@ -113,8 +113,9 @@ LOCKSTEP_HD Cut fit_cut(const AttentionProblem& p, const SequenceWork& w, Cut cu
   return cut;
 }
 
-/// Workers take every sequence's first part, which can be long, before any of the rest.
-enum class Round : uint8_t { first_parts, other_parts, done };
+/// The passes over a batch. Workers take every sequence's first part, which can be long, before any of the
+/// rest.
+enum class Round : uint8_t { sizing, first_parts, other_parts, done };
 
 LOCKSTEP_HD int tail_tiles(const SequenceWork& w, const Cut& cut) {
   return cut.tail_parts > 0 ? ceil_div(w.rows, cut.tail_rows) : 0;
