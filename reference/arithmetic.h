@@ -75,6 +75,11 @@ LOCKSTEP_HD ScoreRule score_rule(const AttentionProblem& p, int sequence, int kv
 /// What logits are measured from: the maximum, or 0 while the row has seen nothing.
 LOCKSTEP_HD float origin_of(float maximum) { return maximum == -INFINITY ? 0.0F : maximum; }
 
+/// Within a segment the maximum is raised only when a block's largest logit, `top`, passes it by more than 4.
+/// Most blocks then need no rescaling, and no weight exceeds about 16.
+LOCKSTEP_HD bool raises(float top, float maximum) { return top - maximum > 4.0F; }
+LOCKSTEP_HD float next_maximum(float top, float maximum) { return raises(top, maximum) ? top : maximum; }
+
 /// The factor that moves sums taken under `old_maximum` to `maximum`.
 LOCKSTEP_HD float rescale(float old_maximum, float maximum) {
   return exact::ex2(old_maximum - origin_of(maximum));
@@ -93,7 +98,7 @@ inline constexpr int kSumLanes = 4;
 LOCKSTEP_HD constexpr int lane_of(int index) { return index / 2 % kSumLanes; }
 LOCKSTEP_HD float sum_of_lanes(const float* lanes) { return (lanes[0] + lanes[1]) + (lanes[2] + lanes[3]); }
 
-/// A row's largest base-2 logit, and the sum of its weights relative to that.
+/// A row's largest base-2 logit, or one at most 4 below it, and the sum of its weights relative to that.
 struct Normaliser {
   float maximum = -INFINITY;
   float sum = 0;

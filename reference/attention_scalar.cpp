@@ -46,7 +46,7 @@ class Segment {
 
     float top = -INFINITY;
     for (const float score : scores) top = fmaxf(top, score);
-    const float maximum = fmaxf(maximum_, top * rule_.factor);
+    const float maximum = next_maximum(top * rule_.factor, maximum_);
     const float shrink = rescale(maximum_, maximum);
     maximum_ = maximum;
 

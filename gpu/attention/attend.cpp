@@ -15,19 +15,30 @@ static_assert(2 * geometry_of(HeadClass::latent).folded_bytes() <= kFoldedBytesP
 constexpr int kCachedBytes = 24 << 20;
 
 void require_aligned(const Vectors& vectors, const char* name) {
-  const int unit = vectors.dtype == DType::e4m3 && vectors.width % 16 != 0 ? 8 : 16;
-  const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(vectors.data));
+  const int unit = 8 * size_of(vectors.dtype);
   require(
-      (address | vectors.outer_bytes | vectors.row_bytes | vectors.head_bytes) % unit == 0,
+      vectors.is_aligned_to(unit),
       "{} is at address {:#x} with strides of {}, {} and {} bytes; on the GPU all must be multiples of {}",
-      name, address, vectors.outer_bytes, vectors.row_bytes, vectors.head_bytes, unit);
+      name, reinterpret_cast<uintptr_t>(vectors.data), vectors.outer_bytes, vectors.row_bytes,
+      vectors.head_bytes, unit);
 }
 
 SlotStrides slot_strides(const AttentionProblem& p, const Vectors& cache, const char* name) {
   const int64_t slot = p.page_size == 1 ? cache.outer_bytes : cache.row_bytes;
-  require(slot == static_cast<int>(slot), "{} has {} bytes between slots; on the GPU the limit is 2 GiB",
+  require(slot == static_cast<uint32_t>(slot), "{} has {} bytes between slots; on the GPU the limit is 4 GiB",
           name, slot);
-  return {static_cast<int>(slot), p.pages > 1 ? cache.outer_bytes - slot * p.page_size : 0};
+  const int64_t gap = p.pages > 1 ? cache.outer_bytes - slot * p.page_size : 0;
+  return {static_cast<uint32_t>(slot), gap == 0 && cache.is_aligned_to(16), gap};
+}
+
+/// A tile's rows of q are addressed by 31-bit offsets.
+SlotStrides query_strides(const AttentionProblem& p, const Vectors& q, const char* name) {
+  const int64_t span = lesser(p.tokens, 2 * kWarpgroupRows) * q.row_bytes + p.group * q.head_bytes;
+  require(q.row_bytes >= 0 && q.head_bytes >= 0 && span < int64_t{16} << 30,
+          "{} has {} bytes between tokens and {} between heads; on the GPU 128 tokens must lie, rising, "
+          "within 16 GiB",
+          name, q.row_bytes, q.head_bytes);
+  return {kQueryUnitBytes, q.is_aligned_to(16), 0};
 }
 
 void require_workspace(const Tensor& workspace) {
@@ -90,18 +101,24 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   const Geometry geometry = geometry_of(head_class);
   Params params{};
   params.problem = p;
+  params.q_strides = query_strides(p, p.q, "q");
+  params.qv_strides = query_strides(p, p.qv, "qv");
   params.k_strides = slot_strides(p, p.k, "k_cache");
   params.v_strides = slot_strides(p, p.v, "v_cache");
   params.policy = {
       .grid = grid_of(p),
       .tile_rows = tile_rows_for(p, hints, geometry),
       .workers = workers,
+      .by_workers = Divisor(workers),
       .forced_parts = hints.num_splits > 1 ? static_cast<int>(lesser<int64_t>(hints.num_splits, 1 << 16)) : 0,
       .cached_keys = kCachedBytes / ((p.k.width + p.v.width) * size_of(p.k.dtype))};
   if (hints.trial_segment > 0) params.policy.grid.segment = hints.trial_segment;
   params.shared = geometry.layout(params.policy.tile_rows);
   divide_workspace(params, workspace, geometry.shape.value_width);
   add_tensor_maps(params);
+  params.idle_group_widens =
+      p.k.dtype == DType::e4m3 && !geometry.latent && params.policy.tile_rows == kThinRows;
+  params.ordinary = is_ordinary(p, params.policy);
 
   (p.compute_type == DType::bf16 ? launch<DType::bf16> : launch<DType::f16>)(head_class, params, stream);
   if (params.policy.pool_slots > 0) launch_combine(params, stream);

@@ -1,6 +1,6 @@
 // Folds the parts of the rows that the attention kernel split, and finishes those rows.
 #include "gpu/attention/control.cuh"
-#include "gpu/attention/launch.cuh"
+#include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/convert.cuh"
 
 namespace lockstep::gpu::attention {
@@ -10,7 +10,7 @@ constexpr int kCombineThreads = 128;
 
 struct CombineParams {
   AttentionProblem problem;
-  const WorkspaceHeader* header;
+  WorkspaceHeader* header;
   Pool pool;
   int slot_width, most_rows;
 };
@@ -114,7 +114,10 @@ __global__ void __launch_bounds__(kCombineThreads)
   const int per_row = ceil_div(params.problem.out.width, 32 * kColumns);
   int unit = blockIdx.x * kWarps + threadIdx.x / 32;
   int row = unit / per_row;
+  [[maybe_unused]] const CombineParams& params_ = params;
+  if (blockIdx.x < 132) TRACE(16);
   ptx::wait_for_previous_kernel();
+  if (blockIdx.x < 132) TRACE(17);
   // The first entry is read along with the count. It is in bounds even if it is not in use.
   SplitRow split = params.pool.rows[lesser(row, params.most_rows - 1)];
   const int rows = params.header->split_rows;
@@ -125,6 +128,7 @@ __global__ void __launch_bounds__(kCombineThreads)
     row = unit / per_row;
     if (row < rows) split = params.pool.rows[row];
     RowFolder<kColumns, kParts>(params, current, first_column).run();
+    if (blockIdx.x < 132) TRACE(18);
   }
 }
 
@@ -139,9 +143,8 @@ void launch_combine(const Params& params, Stream stream) {
   // Few rows have many parts, and want many warps that each read far ahead.
   const bool narrow = rows * ceil_div(p.out.width, 32) <= most_warps;
   const int64_t warps = lesser(rows * ceil_div(p.out.width, narrow ? 32 : 128), most_warps);
-  launch_overlapped(narrow ? combine_kernel<1, 32> : combine_kernel<4, 8>, combine,
-                    static_cast<int>(ceil_div<int64_t>(warps, kCombineThreads / 32)), kCombineThreads, 0,
-                    stream);
+  launch_overlapped(narrow ? combine_kernel<1, 32> : combine_kernel<4, 8>,
+                    {dim3(ceil_div<int64_t>(warps, kCombineThreads / 32)), kCombineThreads}, stream, combine);
 }
 
 }  // namespace lockstep::gpu::attention

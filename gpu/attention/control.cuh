@@ -16,6 +16,12 @@ __device__ __forceinline__ uint32_t fresh_thread() {
   return thread;
 }
 
+/// Tells the compiler that the whole warp has this value.
+template <class T>
+__device__ __forceinline__ T uniform(T value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
 /// A work item with all that its warps need. One with no rows ends the kernel.
 struct Item : WorkItem {
   Sequence sequence;
@@ -33,10 +39,12 @@ struct alignas(16) Step {
     masked = 1,
     opens_segment = 2,
     closes_segment = 4,  ///< The one before it, that is.
-    last = 8,
-    first = 32,
-    stop = 64,   ///< No step, but the end of the copiers' work.
-    boxed = 16,  ///< The copy engine fetches it.
+    first = 8,
+    last = 16,
+    boxed = 32,  ///< The copy engine fetches it.
+    // Two orders are not steps.
+    queries = 64,
+    stop = 128,
   };
   static constexpr int kEveryQuery = -1;
 
@@ -63,6 +71,7 @@ struct RingPosition {
 
 struct Channel {
   ptx::Barrier full, empty;
+  ptx::Barrier landed;  ///< Comes before `full` for a tile that the idle warpgroup widens.
 };
 
 inline constexpr int kItemSlots = 4;
@@ -71,9 +80,11 @@ inline constexpr int kMaxBlock = 128;
 
 /// What the planner asks the copiers to load.
 struct Order {
-  Step step;
-  /// The slot of each key, or of each box's first key. A negative one stands for zeros.
-  int slots[kMaxBlock];
+  Step step;  ///< For `queries`, `begin` is the sequence, `end` the first query's row and `owner` the tile's
+              ///< rows.
+  int kv_head;
+  /// The slot of each key, or the page and offset of each box. kNoSlot stands for zeros.
+  alignas(8) int slots[kMaxBlock];
 };
 
 struct Control {
@@ -93,12 +104,14 @@ struct Control {
   __device__ __forceinline__ Channel& item(int slot) { return channels[kFirstItem + slot]; }
   __device__ __forceinline__ Channel& order(int slot) { return channels[kFirstOrder + slot]; }
 
-  __device__ __forceinline__ void init(int thread) {
+  /// Every warp arrives once.
+  __device__ __forceinline__ void init(const Params& params, int thread) {
     if (thread >= kFirstOrder + kOrderSlots) return;
-    // Every copier arrives for its share of a tile, and the first once more for the bulk copies. Otherwise
-    // each warp arrives once.
-    channels[thread].full.init(thread < kFirstItem ? kCopyThreads + 1 : 1);
-    channels[thread].empty.init((thread < kFirstOrder ? 2 * kWarpgroup : kCopyThreads) / 32);
+    constexpr int kCopyWarps = kCopyThreads / 32;
+    const int fillers = thread > 0 && params.idle_group_widens ? kWarpgroup / 32 : kCopyWarps;
+    channels[thread].full.init(thread < kFirstItem ? fillers : 1);
+    channels[thread].empty.init(thread < kFirstOrder ? 2 * kWarpgroup / 32 : kCopyWarps);
+    channels[thread].landed.init(kCopyWarps);
     ptx::fence_async_proxy();
   }
 };
@@ -107,19 +120,19 @@ static_assert(sizeof(Control) <= kControlBytes);
 /// Arrives once for the whole warp.
 __device__ __forceinline__ void arrive_as_warp(ptx::Barrier& barrier) {
   __syncwarp();
-  if (threadIdx.x % 32 == 0) barrier.arrive();
+  if (ptx::elect_one()) barrier.arrive();
 }
 
 enum NamedBarrier : int { kFirstTurn = 1, kSecondTurn, kWeightsFull, kWeightsEmpty };
 
 #ifdef X_TRACE
-#define TRACE(n)                                            \
-  do {                                                      \
-    if (blockIdx.x == 0 && threadIdx.x % 32 == 0) {         \
-      long long t;                                          \
-      asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); \
-      ((int*)params_.header)[8 + (n)] = clock();            \
-    }                                                       \
+#define TRACE(n)                                                        \
+  do {                                                                  \
+    if (threadIdx.x % 128 == 0 || threadIdx.x == 32) {                  \
+      unsigned t;                                                       \
+      asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t));          \
+      ((unsigned*)params_.header)[4500000 + blockIdx.x * 32 + (n)] = t; \
+    }                                                                   \
   } while (0)
 #else
 #define TRACE(n)

@@ -17,7 +17,7 @@ inline constexpr int kWarpgroupRows = 64;
 /// A thread holds two rows, 32 apart. A tile of at most this many rows uses only the first.
 inline constexpr int kThinRows = 32;
 
-inline constexpr int kMaxStages = 6;
+inline constexpr int kMaxStages = 4;
 inline constexpr int kSharedBytes = 227 * 1024;
 inline constexpr int kControlBytes = 3072;
 
@@ -47,7 +47,7 @@ struct Geometry {
     const int stages = lesser(room / (k_bytes() + v_bytes()), kMaxStages);
     const int values = q + stages * k_bytes();
     const int end = values + stages * v_bytes() + weights;
-    return {stages, q, values, end, end + folded, end + folded + kControlBytes};
+    return {stages, q, values, end, end + folded};
   }
 };
 

@@ -1,12 +1,10 @@
 // The attention kernel: one persistent block on each SM.
 #pragma once
 
-#include <atomic>
-
 #include "gpu/attention/copier.cuh"
-#include "gpu/attention/launch.cuh"
 #include "gpu/attention/mainloop.cuh"
 #include "gpu/attention/planner.cuh"
+#include "gpu/overlapped_launch.cuh"
 
 #ifndef X_REGS
 #define X_REGS 56
@@ -14,20 +12,11 @@
 
 namespace lockstep::gpu::attention {
 
-/// The planner would otherwise miss these one after another.
-__device__ __forceinline__ void warm_caches(const Params& params) {
+__device__ __forceinline__ void prefetch_tensor_maps(const Params& params) {
   if (threadIdx.x == kWarpgroup && params.box_rows > 0) {
     ptx::prefetch_tensor_map(&params.k_map);
     ptx::prefetch_tensor_map(&params.v_map);
   }
-#ifndef X_NOWARM
-  constexpr int kLine = 64;
-  for (int at = offsetof(Params, box_rows) + threadIdx.x / 32 * kLine; at < sizeof(Params);
-       at += kThreads / 32 * kLine) {
-    const int word = reinterpret_cast<const int*>(&params)[at / sizeof(int)];
-    if (threadIdx.x % 32 == 0) *reinterpret_cast<volatile int*>(Shared::base()) = word;
-  }
-#endif
 }
 
 __device__ __forceinline__ void prefetch_lengths(const AttentionProblem& p) {
@@ -48,21 +37,26 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_consta
     [[maybe_unused]] const Params& params_ = params;
     TRACE(0);
   }
-  control.init(threadIdx.x);
-  warm_caches(params);
+  control.init(params, threadIdx.x);
+  prefetch_tensor_maps(params);
   __syncthreads();
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
   [[maybe_unused]] const Params& params_ = params;
   if (threadIdx.x == 0) TRACE(1);
 
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+  const int warp = uniform(threadIdx.x / 32);
   if (warp < 4) {
     ptx::lower_registers<kLoaderRegisters>();
-    if (warp == 0) {
-      Planner<shape_of(kClass).block>(params).run();
+    if (warp == 0 && params.ordinary) {
+      Params ordinary = params;
+      as_ordinary(ordinary.problem, ordinary.policy);
+      ordinary.policy.grid.block = shape_of(kClass).block;
+      Planner<kClass>(ordinary).run();
+    } else if (warp == 0) {
+      Planner<kClass>(params).run();
     } else {
-      Copier<kClass, kType>(params).run();
+      Copier<kClass, kType>(params, warp - 1).run();
     }
   } else {
     prefetch_lengths(params.problem);
@@ -73,18 +67,8 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_consta
 
 template <HeadClass kClass, DType kType>
 void launch_attend(const Params& params, Stream stream) {
-  static std::atomic<uint64_t> prepared_devices;
-  int device = 0;
-  check(cudaGetDevice(&device), "finding the current device");
-  const uint64_t bit = device < 64 ? uint64_t{1} << device : 0;
-  if ((prepared_devices & bit) == 0) {
-    check(cudaFuncSetAttribute(attend_kernel<kClass, kType>, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                               kSharedBytes),
-          "reserving shared memory");
-    prepared_devices |= bit;
-  }
-  launch_overlapped(attend_kernel<kClass, kType>, params, params.policy.workers, kThreads, params.shared.size,
-                    stream);
+  launch_overlapped(attend_kernel<kClass, kType>, {dim3(params.policy.workers), kThreads, kSharedBytes},
+                    stream, params);
 }
 
 }  // namespace lockstep::gpu::attention

@@ -2,20 +2,14 @@
 #pragma once
 
 #include "gpu/attention/output.cuh"
-#include "gpu/ptx/copy.cuh"
+#include "gpu/attention/tile_copy.cuh"
 #include "gpu/ptx/wgmma.cuh"
 
-#ifndef X_QREG
-#define X_QREG 0
-#endif
 #ifndef X_TURNS
 #define X_TURNS 1
 #endif
-#ifndef X_FENCE
-#define X_FENCE 1
-#endif
 #ifndef X_EARLY
-#define X_EARLY 1
+#define X_EARLY 0
 #endif
 
 namespace lockstep::gpu::attention {
@@ -31,7 +25,7 @@ class Mainloop {
     for (RingPosition slot;; slot.advance(kItemSlots)) {
       control_.item(slot.index).full.wait(slot.parity);
       const Item& item = control_.items[slot.index];
-      const int rows = __shfl_sync(kAllLanes, item.rows.size(), 0);
+      const int rows = uniform(item.rows.size());
       if (rows == 0) return;
       if constexpr (kLatent) {
         attend_by_columns(item);
@@ -53,7 +47,6 @@ class Mainloop {
                        kVBytes = kGeometry.v_bytes();
   static constexpr int kPanelBytes = kBlock * ptx::kPanelRowBytes;
   static constexpr int kQPanelBytes = kWarpgroupRows * ptx::kPanelRowBytes;
-  static constexpr bool kQInRegisters = X_QREG && kKeyWidth <= 128;
   static constexpr bool kPreparesEarly = X_EARLY || kColumns > 128;
   using Scores = typename Softmax<kBlock>::Scores;
   using Weights = typename Softmax<kBlock>::Weights;
@@ -61,27 +54,29 @@ class Mainloop {
 
   /// Each warpgroup has its own rows.
   __device__ __forceinline__ void attend_by_rows(const Item& item, bool both) {
+    Softmax<kBlock> softmax;
+    Out out(params_, warpgroup_);
+    Scores s;
+    Weights weights;
     TRACE(8);
     const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
     TRACE(9);
-    Softmax<kBlock> softmax;
-    Out out(params_, warpgroup_);
-    Weights weights;
     wait_for_queries();
-    Scores s;
-    Step step = wait_for_keys();
+    wait_for_keys();
     TRACE(10);
     start_scores(s);
+    Step step = read_step();
     finish<0>(s);
     release_keys(step);
-    TRACE(11);
     if (rows.transformed || params_.problem.mask_indptr) {
-      take_blocks<false>(item, rows, both, step, s, softmax, weights, out);
+      take_blocks<Form::general>(item, rows, both, step, s, softmax, weights, out);
+    } else if (rows.thin) {
+      take_blocks<Form::thin>(item, rows, both, step, s, softmax, weights, out);
     } else {
-      take_blocks<true>(item, rows, both, step, s, softmax, weights, out);
+      take_blocks<Form::plain>(item, rows, both, step, s, softmax, weights, out);
     }
     if (!kPreparesEarly) prepare(out, item, rows, softmax, step);
-    wait_for_tile(control_.v(ring_.index), ring_.parity, step);
+    control_.v(ring_.index).full.wait(ring_.parity);
     start_output(out, weights, ring_.index, step);
     finish<0>(out.o);
     release(control_.v(ring_.index));
@@ -91,29 +86,34 @@ class Mainloop {
     TRACE(14);
   }
 
-  /// From the first block's scores to the last block's weights. A block's softmax runs while the
-  /// tensor cores do the previous block's second product, and the two warpgroups take turns at them.
-  template <bool kPlain>
+  /// From the first block's scores to the last block's weights. A block's softmax runs while the tensor cores
+  /// do the previous block's second product, and the two warpgroups take turns at them.
+  template <Form kForm>
   __device__ __forceinline__ void take_blocks(const Item& item, const Rows& rows, bool both, Step& step,
                                               Scores& s, Softmax<kBlock>& softmax, Weights& weights,
                                               Out& out) {
-    softmax.template take<kPlain>(params_.problem, item, rows, step, s);
+    softmax.template take<kForm>(params_.problem, item, rows, step, s);
     softmax.template round<kType>(s, weights);
     TRACE(12);
     while (!step.has(Step::last)) {
       const Step previous = step;
       const RingPosition values = ring_;
       ring_.advance(params_.shared.stages);
-      step = wait_for_keys();
+      wait_for_keys();
       if (X_TURNS && both) ptx::named_sync<2 * kWarpgroup>(kFirstTurn + warpgroup_);
       start_scores(s);
+      step = read_step();
       if (!kPreparesEarly) prepare(out, item, rows, softmax, previous);
-      wait_for_tile(control_.v(values.index), values.parity, previous);
+      control_.v(values.index).full.wait(values.parity);
       start_output(out, weights, values.index, previous);
       if (X_TURNS && both) ptx::named_arrive<2 * kWarpgroup>(kSecondTurn - warpgroup_);
       finish<1>(s);
       release_keys(step);
-      softmax.template take<kPlain>(params_.problem, item, rows, step, s);
+      softmax.template take<kForm>(params_.problem, item, rows, step, s);
+#if X_PIN
+      ptx::pin(s);
+      if (softmax.open[0].sum + softmax.open[1].sum == -1) __nanosleep(1);
+#endif
       finish<0>(out.o);
       ptx::pin(weights);
       release(control_.v(values.index));
@@ -125,64 +125,85 @@ class Mainloop {
   /// The latent form. The first warpgroup computes the weights, and each does half of the output columns.
   __device__ __forceinline__ void attend_by_columns(const Item& item) {
     const Rows rows(params_, item, 0);
+    const bool general = rows.transformed || params_.problem.mask_indptr;
     Softmax<kBlock> softmax;
     Out out(params_, warpgroup_);
     wait_for_queries();
+    TRACE(10);
     Step step;
     do {
       Weights weights;
-      step = wait_for_keys();
+      wait_for_keys();
       if (warpgroup_ == 0) {
         Scores s;
         start_scores(s);
+        step = read_step();
         finish<0>(s);
-        softmax.template take<false>(params_.problem, item, rows, step, s);
-        softmax.template round<kType>(s, weights);
+        if (step.has(Step::last)) release(control_.q());
+        if (general) {
+          softmax.template take<Form::general>(params_.problem, item, rows, step, s);
+          softmax.template round<kType>(s, weights);
+        } else {
+          softmax.template take<Form::plain>(params_.problem, item, rows, step, s);
+          softmax.template round<kType>(s, weights);
+        }
         send(weights, softmax);
       } else {
+        step = read_step();
+        if (step.has(Step::last)) release(control_.q());
         receive(weights, softmax, step);
       }
-      if (step.has(Step::last)) release(control_.q());
+
       prepare(out, item, rows, softmax, step);
       start_output(out, weights, ring_.index, step);
+
       finish<0>(out.o);
+      ptx::pin(weights);
       release(control_.k(ring_.index));
       ring_.advance(params_.shared.stages);
     } while (!step.has(Step::last));
+    TRACE(13);
     out.finish(item, rows, softmax.open, warpgroup_ * kColumns);
+    TRACE(14);
   }
 
-  /// The second warpgroup, when a tile has no rows for it, only keeps the rings turning.
+  /// The second warpgroup, when a tile has no rows for it, keeps the rings turning and may widen e4m3.
   __device__ __forceinline__ void sit_out() {
-    control_.q().full.wait(q_parity_);
-    q_parity_ ^= 1;
-    release(control_.q());
     for (bool last = false; !last; ring_.advance(params_.shared.stages)) {
-      control_.k(ring_.index).full.wait(ring_.parity);
-      last = __all_sync(kAllLanes, control_.steps[ring_.index].has(Step::last));
-      release(control_.k(ring_.index));
-      control_.v(ring_.index).full.wait(ring_.parity);
-      release(control_.v(ring_.index));
+      const int stage = ring_.index;
+      pass<TileCopy<kBlock, kKeyWidth>>(control_.k(stage), params_.shared.keys + stage * kKBytes);
+      const Step step = read_step();
+      last = step.has(Step::last);
+      release(control_.k(stage));
+      pass<TileCopy<kBlock, kColumns>>(control_.v(stage), params_.shared.values + stage * kVBytes);
+      release(control_.v(stage));
+      if (step.has(Step::first)) {
+        wait_for_queries();
+        release(control_.q());
+      }
     }
+  }
+
+  template <class Copy>
+  __device__ __forceinline__ void pass(Channel& channel, int tile) {
+    if (!params_.idle_group_widens) return channel.full.wait(ring_.parity);
+    channel.landed.wait(ring_.parity);
+    Copy::template widen<kType, kWarpgroup>(Shared::address(tile), fresh_thread() % kWarpgroup);
+    arrive_as_warp(channel.full);
   }
 
   __device__ __forceinline__ static void release(Channel& channel) { arrive_as_warp(channel.empty); }
 
   __device__ __forceinline__ void release_keys(const Step& step) {
     release(control_.k(ring_.index));
-    if (!kQInRegisters && step.has(Step::last)) release(control_.q());
+    if (step.has(Step::last)) release(control_.q());
   }
 
-  __device__ __forceinline__ static void wait_for_tile(Channel& channel, int parity, const Step& step) {
-    channel.full.wait(parity);
-    if (X_FENCE && !step.has(Step::boxed)) ptx::fence_async_proxy();
-  }
+  __device__ __forceinline__ void wait_for_keys() { control_.k(ring_.index).full.wait(ring_.parity); }
 
-  __device__ __forceinline__ Step wait_for_keys() {
-    control_.k(ring_.index).full.wait(ring_.parity);
+  __device__ __forceinline__ Step read_step() {
     Step step = control_.steps[ring_.index];
-    step.flags = __shfl_sync(kAllLanes, step.flags, 0);  // Tells the compiler that the warp agrees.
-    if (X_FENCE && !step.has(Step::boxed)) ptx::fence_async_proxy();
+    step.flags = uniform(step.flags);
     return step;
   }
 
@@ -193,28 +214,13 @@ class Mainloop {
   __device__ __forceinline__ void wait_for_queries() {
     control_.q().full.wait(q_parity_);
     q_parity_ ^= 1;
-    if constexpr (kQInRegisters) {
-      const int row = threadIdx.x % kWarpgroup / 32 * 16 + threadIdx.x % 16;
-#pragma unroll
-      for (int k = 0; k < kKeyWidth / 16; ++k) {
-        ptx::load_fragment(&q_[4 * k], q_tile() + k / 4 * kQPanelBytes +
-                                           ptx::swizzled(row, k % 4 * 2 + threadIdx.x % 32 / 16));
-      }
-      release(control_.q());
-    } else {
-      ptx::fence_async_proxy();
-    }
   }
 
   template <int kStep = 0>
   __device__ __forceinline__ void score_steps(Scores& s, ptx::Descriptor q, ptx::Descriptor k) {
     constexpr int kInPanel = kStep % 4 * 32;
-    if constexpr (kQInRegisters) {
-      ptx::wgmma<kType, kBlock>(s, &q_[4 * kStep], k + (kStep / 4 * kPanelBytes + kInPanel), kStep > 0);
-    } else {
-      ptx::wgmma<kType, kBlock>(s, q + (kStep / 4 * kQPanelBytes + kInPanel),
-                                k + (kStep / 4 * kPanelBytes + kInPanel), kStep > 0);
-    }
+    ptx::wgmma<kType, kBlock>(s, q + (kStep / 4 * kQPanelBytes + kInPanel),
+                              k + (kStep / 4 * kPanelBytes + kInPanel), kStep > 0);
     if constexpr (kStep + 1 < kKeyWidth / 16) score_steps<kStep + 1>(s, q, k);
   }
 
@@ -258,8 +264,9 @@ class Mainloop {
   /// Readies the output for the weights of `step`.
   __device__ __forceinline__ static void prepare(Out& out, const Item& item, const Rows& rows,
                                                  const Softmax<kBlock>& softmax, const Step& step) {
+    if (!softmax.raised) return;
     if (step.has(Step::closes_segment)) out.fold_away(item, rows, softmax.closed);
-    out.scale(softmax.shrink);
+    if (!step.has(Step::opens_segment)) out.scale(softmax.shrink);
   }
 
   /// Where a thread's weights 4i to 4i + 3 pass to the same thread of the other warpgroup.
@@ -289,7 +296,8 @@ class Mainloop {
   /// Leaves `softmax` as if it had taken the block, with the whole of each sum in the first lane.
   __device__ __forceinline__ void receive(Weights& weights, Softmax<kBlock>& softmax,
                                           const Step& step) const {
-    if (step.has(Step::opens_segment)) softmax.close_segment();
+    if (step.has(Step::opens_segment)) softmax.open_segment();
+    bool raised = step.has(Step::opens_segment);
     ptx::named_sync<2 * kWarpgroup>(kWeightsFull);
 #pragma unroll
     for (int i = 0; i < kBlock / 16; ++i) {
@@ -300,9 +308,11 @@ class Mainloop {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const Normaliser row = passed_row(h);
+      raised |= row.maximum != softmax.open[h].maximum;
       softmax.shrink[h] = rescale(softmax.open[h].maximum, row.maximum);
       softmax.open[h] = {row.maximum, threadIdx.x % 4 == 0 ? row.sum : 0.0F};
     }
+    softmax.raised = __any_sync(kAllLanes, raised);
     ptx::named_arrive<2 * kWarpgroup>(kWeightsEmpty);
   }
 
@@ -311,7 +321,6 @@ class Mainloop {
   int warpgroup_;
   RingPosition ring_;
   int q_parity_ = 0;
-  uint32_t q_[kQInRegisters ? kKeyWidth / 4 : 1];
 };
 
 }  // namespace lockstep::gpu::attention

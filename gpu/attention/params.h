@@ -33,19 +33,25 @@ struct Pool {
 /// Byte offsets in shared memory. Q is at 0.
 struct SharedLayout {
   int stages;
-  int keys, values, folded, control, size;
+  int keys, values, folded, control;
 };
+
+/// Q's rows are listed like slots of this size, counted from the item's first query.
+inline constexpr int kQueryUnitBytes = 8;
 
 /// Slot n of a cache is `n * slot_bytes + (n / page size) * gap_bytes` from its start.
 struct SlotStrides {
-  int slot_bytes;
+  uint32_t slot_bytes;
+  bool regular;  ///< There is no gap, and every row is aligned to 16 bytes.
   int64_t gap_bytes;
 };
 
 struct Params {
   CUtensorMap k_map, v_map;
   int box_rows;  ///< Keys in one box of the tensor maps. 0: there are no maps.
-  SlotStrides k_strides, v_strides;
+  SlotStrides k_strides, v_strides, q_strides, qv_strides;
+  bool idle_group_widens;  ///< In thin tiles on an e4m3 cache. Otherwise the copiers widen it.
+  bool ordinary;           ///< See as_ordinary.
   AttentionProblem problem;
   SchedulePolicy policy;
   SharedLayout shared;

@@ -7,7 +7,7 @@
 
 namespace lockstep::gpu::attention {
 
-template <int kBlock>
+template <HeadClass kClass>
 class Planner {
  public:
   __device__ __forceinline__ explicit Planner(const Params& params)
@@ -15,48 +15,87 @@ class Planner {
 
   __device__ __forceinline__ void run() {
     Scheduler scheduler(params_);
-    for (RingPosition slot;; slot.advance(kItemSlots)) {
+    RingPosition slot;
+#pragma unroll 1
+    for (bool starting = true;; starting = false, slot.advance(kItemSlots)) {
       Item& item = control_.items[slot.index];
       control_.item(slot.index).empty.wait(slot.parity ^ 1);
       scheduler.fetch(item);
       arrive_as_warp(control_.item(slot.index).full);
-      if (item.rows.empty()) break;
+      if (uniform(item.rows.size()) == 0) break;
       TRACE(3);
-      plan(item);
+      plan(item, starting);
       scheduler.claim();
     }
     open_order();
-    send_order({0, 0, 0, Step::stop});
+    send_order({0, 0, 0, Step::stop}, 0);
   }
 
  private:
+  static constexpr int kBlock = shape_of(kClass).block;
   static constexpr int kPerLane = kBlock / 32;
   /// How far ahead of the walk the page table is fetched, in keys.
-  static constexpr int kLookahead = 512;
+  static constexpr int kLookahead = 384;
 
-  __device__ __forceinline__ void plan(const Item& item) {
+  /// Q's buffer is the last to come free, so Q follows the first block. At the start it overlaps the first
+  /// lookup.
+  __device__ __forceinline__ void plan(const Item& item, bool starting) {
     Walk walk(params_, item);
     uint32_t first = Step::first;
-    LoadStep step;
+    bool queries_due = starting;
+    bool last = false;
     prefetch_table(item, item.keys.begin, kLookahead + kBlock);
 #pragma unroll 1
-    do {
-      step = walk.next();
-      step.flags |= first;
+    while (true) {
+      if (queries_due) order_queries(item);
+      if (last) return;
+      queries_due = first != 0 && !starting;
+      LoadStep step = walk.next();
+      step.flags = uniform(step.flags | first);
+      last = step.has(Step::last);
       first = 0;
-      int* slots = open_order().slots;
-      if (step.has(Step::boxed)) {
-        find_boxes(item, step, slots);
-      } else if (p_.form == KeyForm::paged && step.owner == Step::kEveryQuery && !p_.mask_indptr &&
-                 step.first < step.end) {
-        find_paged_keys(item, step, slots);
-      } else {
-        find_keys(item, step, slots);
-      }
-      send_order(step);
+      order_keys(item, step);
       if (step.has(Step::first)) TRACE(4);
-      if (p_.page_size < 16) prefetch_table(item, step.end + kLookahead, kBlock);
-    } while (!step.has(Step::last));
+    }
+  }
+
+  __device__ __forceinline__ void order_keys(const Item& item, const LoadStep& step) {
+    int* slots = open_order().slots;
+    if (step.has(Step::boxed)) {
+      find_boxes(item, step, slots);
+    } else if (p_.form == KeyForm::paged && step.owner == Step::kEveryQuery && !p_.mask_indptr &&
+               step.first < step.end) {
+      find_paged_keys(item, step, slots);
+    } else {
+      find_keys(item, step, slots);
+    }
+    send_order(step, item.kv_head);
+    if (!step.has(Step::boxed)) prefetch_table(item, step.end + kLookahead, kBlock);
+  }
+
+  /// Two lists of 64 rows: each warpgroup's, or in the latent form those of qv and of q.
+  __device__ __forceinline__ void order_queries(const Item& item) {
+    int* slots = open_order().slots;
+    const Range rows = item.rows;
+    const int first_query = item.queries.begin;
+#pragma unroll
+    for (int list = 0; list < 2; ++list) {
+      if (kClass != HeadClass::latent && list * kWarpgroupRows >= uniform(rows.size())) break;
+      const Vectors& q = kClass == HeadClass::latent && list == 0 ? p_.qv : p_.q;
+      const auto row_units = static_cast<int>(static_cast<uint64_t>(q.row_bytes) / kQueryUnitBytes);
+      const auto head_units = static_cast<int>(static_cast<uint64_t>(q.head_bytes) / kQueryUnitBytes);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int matrix_row = 32 * half + threadIdx.x;
+        const int row =
+            rows.begin + (kClass == HeadClass::latent ? 0 : list * kWarpgroupRows) + tile_row_of(matrix_row);
+        const RowName name = name_of_row(p_, 0, row);
+        slots[list * kWarpgroupRows + matrix_row] =
+            row < rows.end ? (name.query - first_query) * row_units + name.head * head_units : kNoSlot;
+      }
+    }
+    send_order({item.sequence.index, item.sequence.row(p_, first_query), rows.size(), Step::queries},
+               item.kv_head);
   }
 
   __device__ __forceinline__ Order& open_order() {
@@ -64,9 +103,13 @@ class Planner {
     return control_.orders[ring_.index];
   }
 
-  __device__ __forceinline__ void send_order(const Step& step) {
-    if (threadIdx.x == 0) control_.orders[ring_.index].step = step;
-    arrive_as_warp(control_.order(ring_.index).full);
+  __device__ __forceinline__ void send_order(const Step& step, int kv_head) {
+    __syncwarp();
+    if (ptx::elect_one()) {
+      control_.orders[ring_.index].step = step;
+      control_.orders[ring_.index].kv_head = kv_head;
+      control_.order(ring_.index).full.arrive();
+    }
     ring_.advance(kOrderSlots);
   }
 
@@ -83,8 +126,10 @@ class Planner {
   }
 
   __device__ __forceinline__ void find_boxes(const Item& item, const Step& step, int* slots) const {
-    const int offset = threadIdx.x * params_.box_rows;
-    if (offset < kBlock) slots[threadIdx.x] = reported(slot_of(p_, item.sequence, 0, step.begin + offset));
+    const int offset = lesser<int>(threadIdx.x * params_.box_rows, kBlock - params_.box_rows);
+    const int slot = reported(slot_of(p_, item.sequence, 0, step.begin + offset));
+    const Place place = slot != kNoSlot ? place_of_slot(p_, slot) : Place{-1, 0};
+    reinterpret_cast<int2*>(slots)[threadIdx.x] = {place.page, place.offset};
   }
 
   /// find_keys for the common case, with all its reads in flight at once.

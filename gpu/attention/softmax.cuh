@@ -47,6 +47,13 @@ struct Rows {
   }
 };
 
+/// The main loop is compiled in three forms, so that the common ones are short and keep to their registers.
+enum class Form : uint8_t {
+  plain,  ///< No score transform and no custom mask.
+  thin,   ///< Plain, and no thread has a second row.
+  general,
+};
+
 template <int kBlock>
 class Softmax {
  public:
@@ -56,12 +63,13 @@ class Softmax {
 
   /// The open segment. Each thread has its lane's part of the sum.
   Normaliser open[2];
-  /// What the latest block asks of the output: to fold it as the segment `closed` if it opened a segment, and
-  /// otherwise to scale it by `shrink`.
+  /// What the latest block asks of the output: to fold it as the segment `closed` if it closed one, or to
+  /// scale it by `shrink` if it `raised` the maximum of any of the warp's rows.
   Normaliser closed[2];
   float shrink[2] = {0, 0};
+  bool raised = false;
 
-  __device__ __forceinline__ void close_segment() {
+  __device__ __forceinline__ void open_segment() {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       closed[h] = open[h];
@@ -69,34 +77,41 @@ class Softmax {
     }
   }
 
-  /// Turns dot products into unrounded weights. The plain form, without a score transform or a custom mask,
-  /// is kept apart for its registers' sake.
-  template <bool kPlain>
+  /// Turns dot products into unrounded weights.
+  template <Form kForm>
   __device__ __forceinline__ void take(const AttentionProblem& p, const Item& item, const Rows& rows,
                                        const Step& step, Scores& s) {
-    if (step.has(Step::opens_segment)) close_segment();
-    if (!kPlain && rows.transformed) transform(p, rows, s);
-    if (__builtin_expect(step.has(Step::masked), 0)) mask<kPlain>(p, item, rows, step, s);
-    exponentiate(rows, s);
+    if (kForm == Form::general && rows.transformed) transform(p, rows, s);
+    if (step.has(Step::masked)) mask<kForm>(p, item, rows, step, s);
+    exponentiate<rows_in(kForm)>(rows, step, s);
+    if constexpr (kForm == Form::thin) {
+// Any values do for the unused row, but a constant or a plain copy makes ptxas serialise the products.
+#pragma unroll
+      for (int i = 0; i < kPerRow; ++i) s[accumulator_of(1, i)] = s[accumulator_of(0, i ^ 1)];
+    }
   }
 
   template <DType kType>
   __device__ __forceinline__ static void round(const Scores& s, Weights& weights) {
 #pragma unroll
-    for (int i = 0; i < kPerRow; ++i) weights[i] = ptx::narrow_pair<kType>(s[2 * i], s[2 * i + 1]);
+    for (int i = 0; i < kPerRow; ++i) {
+      weights[i] = ptx::narrow_pair<kType>(s[2 * i], s[2 * i + 1]);
+    }
   }
 
  private:
+  __device__ __forceinline__ static constexpr int rows_in(Form form) { return form == Form::thin ? 1 : 2; }
+
   /// ScoreRule::score, with a short way for a warp whose capped scores are all small.
   __device__ __forceinline__ static void transform(const AttentionProblem& p, const Rows& rows, Scores& s) {
-    float largest[2] = {0, 0};
+    float size[4] = {};
 #pragma unroll
     for (int i = 0; i < 2 * kPerRow; ++i) {
       s[i] *= rows.inner;
-      largest[i % 2] = fmaxf(largest[i % 2], fabsf(s[i]));
+      size[i % 4] = fmaxf(size[i % 4], fabsf(s[i]));
     }
     if (p.softcap == 0) return;
-    if (__all_sync(kAllLanes, fmaxf(largest[0], largest[1]) < exact::kTanhSwitch)) {
+    if (__all_sync(kAllLanes, fmaxf(fmaxf(size[0], size[1]), fmaxf(size[2], size[3])) < exact::kTanhSwitch)) {
 #pragma unroll
       for (int i = 0; i < 2 * kPerRow; ++i) s[i] = exact::tanh_near(s[i]);
     } else {
@@ -116,17 +131,17 @@ class Softmax {
     return __funnelshift_lc(~0U, 0, count);
   }
 
-  template <bool kPlain>
+  template <Form kForm>
   __device__ __forceinline__ static void mask(const AttentionProblem& p, const Item& item, const Rows& rows,
                                               const Step& step, Scores& s) {
     const int lane = fresh_thread() % 4;
 #pragma unroll
-    for (int h = 0; h < 2; ++h) {
+    for (int h = 0; h < rows_in(kForm); ++h) {
       const int query = p.by_group.divide(rows.first + h * kThinRows);
       uint32_t seen = elements_before(lesser(rows.visible[h].end, step.end) - step.begin, lane) &
                       ~elements_before(rows.visible[h].begin - step.begin, lane);
       if (step.owner != Step::kEveryQuery && step.owner != query) seen = 0;
-      if (!kPlain && p.mask_indptr)
+      if (kForm == Form::general && p.mask_indptr)
         seen = allowed(mask_row(p, item.sequence, query) + step.begin + 2 * lane, seen);
 #pragma unroll
       for (int i = 0; i < kPerRow; ++i) {
@@ -145,54 +160,60 @@ class Softmax {
     return kept;
   }
 
-  static constexpr int kRows = 2;
-
-  __device__ __forceinline__ void exponentiate(const Rows& rows, Scores& s) {
-    float origin[kRows];
+  template <int kRows>
+  __device__ __forceinline__ void exponentiate(const Rows& rows, const Step& step, Scores& s) {
+    float top[kRows];
     float factor[kRows];
-    bool large = false;
+    float origin[kRows];
+    bool unusual = step.has(Step::opens_segment);
 #pragma unroll
     for (int h = 0; h < kRows; ++h) {
-      constexpr int kChains = 2;
-      float top[kChains];
-#pragma unroll
-      for (int i = 0; i < kPerRow; ++i) {
-        top[i % kChains] =
-            i < kChains ? s[accumulator_of(h, i)] : fmaxf(top[i % kChains], s[accumulator_of(h, i)]);
-      }
-#pragma unroll
-      for (int i = 1; i < kChains; ++i) top[0] = fmaxf(top[0], top[i]);
       factor[h] = rows.factor[h];
-      const float maximum = fmaxf(
-          open[h].maximum, across_row(top[0], [](float a, float b) { return fmaxf(a, b); }) * factor[h]);
-      shrink[h] = rescale(open[h].maximum, maximum);
-      open[h] = {maximum, open[h].sum * shrink[h]};
-      origin[h] = origin_of(maximum);
-      large |= is_large(origin[h]);
+      origin[h] = origin_of(open[h].maximum);
+      top[h] = largest<0, kPerRow>(s, h) * factor[h];
+      unusual |= raises(top[h], open[h].maximum) | is_large(origin[h]);
     }
-    // weight_of, with its rare case moved out of the loop below.
-    if (__builtin_expect(__any_sync(kAllLanes, large), 0)) {
+    raised = __any_sync(kAllLanes, unusual);
+    if (raised) {
+      if (step.has(Step::opens_segment)) open_segment();
+      bool large = false;
 #pragma unroll
       for (int h = 0; h < kRows; ++h) {
-        const float early = is_large(origin[h]) ? factor[h] : 1.0F;
-        factor[h] = is_large(origin[h]) ? 1.0F : factor[h];
+        const float maximum =
+            next_maximum(across_row(top[h], [](float a, float b) { return fmaxf(a, b); }), open[h].maximum);
+        shrink[h] = rescale(open[h].maximum, maximum);
+        open[h] = {maximum, open[h].sum * shrink[h]};
+        origin[h] = origin_of(maximum);
+        large |= is_large(origin[h]);
+      }
+      if (__any_sync(kAllLanes, large)) {  // weight_of's rare case, moved out of the loop below.
 #pragma unroll
-        for (int i = 0; i < kPerRow; ++i) s[accumulator_of(h, i)] *= early;
+        for (int h = 0; h < kRows; ++h) {
+          const float early = is_large(origin[h]) ? factor[h] : 1.0F;
+          factor[h] = is_large(origin[h]) ? 1.0F : factor[h];
+#pragma unroll
+          for (int i = 0; i < kPerRow; ++i) s[accumulator_of(h, i)] *= early;
+        }
       }
     }
 #pragma unroll
-    for (int h = 0; h < kRows; ++h) {
-      if (h == 1 && rows.thin) {
+    for (int i = 0; i < kPerRow; ++i) {
 #pragma unroll
-        for (int i = 0; i < kPerRow; ++i) s[accumulator_of(h, i)] = 0;
-        break;
-      }
-#pragma unroll
-      for (int i = 0; i < kPerRow; ++i) {
+      for (int h = 0; h < kRows; ++h) {
         float& score = s[accumulator_of(h, i)];
         score = exact::ex2(fmaf(score, factor[h], -origin[h]));
         open[h].sum += score;
       }
+    }
+  }
+
+  /// Of elements [kFirst, kFirst + kCount) of row h, as a tree.
+  template <int kFirst, int kCount>
+  __device__ __forceinline__ static float largest(const Scores& s, int h) {
+    if constexpr (kCount == 1) {
+      return s[accumulator_of(h, kFirst)];
+    } else {
+      return fmaxf(largest<kFirst, kCount / 2>(s, h), largest<kFirst + kCount / 2, kCount / 2>(s, h));
     }
   }
 };

@@ -8,149 +8,166 @@
 
 namespace lockstep::gpu::attention {
 
-/// Among the copying threads.
-__device__ __forceinline__ uint32_t copier_index() { return threadIdx.x - 32; }
-
-struct SourceRow {
-  const char* data;
-  bool valid;
+/// Where a tile's rows come from. A row with kNoSlot, and columns past the vectors' width, become zeros.
+struct RowList {
+  const Vectors& vectors;
+  const SlotStrides& strides;
+  const char* first;  ///< Slot 0.
+  const int* slots;
 };
 
-/// All the copying threads call each function.
 template <int kRows, int kWidth>
 struct TileCopy {
   static constexpr int kPanels = kWidth / ptx::kPanelWidth;
   static constexpr int kPanelBytes = kRows * ptx::kPanelRowBytes;
   static constexpr int kBytes = kPanels * kPanelBytes;
 
-  /// Starts copying `source(row)` to each row. A row that is not valid, and columns past the vectors' width,
-  /// become zeros. Rows of e4m3 land packed, for `widen` to finish.
-  template <class Source>
-  __device__ __forceinline__ static void gather(uint32_t tile, const Vectors& from, const Source& source) {
-    if (from.dtype != DType::e4m3) {
-#pragma unroll 2
-      for (int row = Plain::first_row(); row < kRows; row += Plain::kRowsAtOnce) {
-        Plain::copy_row(Plain::address(tile, row), source(row), from.width);
-      }
-      return;
-    }
-#pragma unroll 1
-    for (int row = Packed::first_row(); row < kRows; row += Packed::kRowsAtOnce) {
-      const SourceRow vector = source(row);
-#pragma unroll 1
-      for (int half = 0; half < 2 * Packed::kPieces; ++half) {  // These rows may be only 8-byte aligned.
-        const int column = Packed::column(half / 2) + half % 2 * 8;
-        ptx::copy_8(Packed::address(tile, row) + Packed::offset(half / 2) + half % 2 * 8,
-                    vector.data + column, vector.valid && column < from.width);
-      }
-    }
+  /// Starts this copier's share of the copies. Rows of e4m3 land packed, for `widen` to finish.
+  __device__ __forceinline__ static void gather(uint32_t tile, const RowList& rows,
+                                                const Divisor& by_page_size) {
+    const uint32_t thread = fresh_thread() - 32;
+    if (rows.vectors.dtype == DType::e4m3)
+      return gather<Packed<kCopyThreads>>(tile, {thread}, rows, by_page_size);
+    gather<Plain>(tile, {thread}, rows, by_page_size);
   }
 
-  /// `gather` at full speed, for 16-byte aligned rows at `first + slots[row] * slot_bytes`.
-  __device__ __forceinline__ static void gather_slots(uint32_t tile, const Vectors& from, const char* first,
-                                                      const int* slots, int slot_bytes) {
-    if (from.dtype == DType::e4m3) return Packed::copy_slots(tile, from.width, first, slots, slot_bytes);
-    Plain::copy_slots(tile, from.width, first, slots, slot_bytes);
-  }
-
-  /// Widens the e4m3 pieces that this thread copied, in place, once they have landed.
-  template <DType kType>
-  __device__ __forceinline__ static void widen(uint32_t tile) {
-    constexpr int kTurns = Packed::kPieces >= 3 ? 1 : 4 / Packed::kPieces;
+  /// Widens packed e4m3 in place, for the tensor cores. Copiers widen just the pieces that they copied.
+  template <DType kType, int kThreads>
+  __device__ __forceinline__ static void widen(uint32_t tile, uint32_t thread) {
+    using Own = Packed<kThreads>;
+    const Own own{thread};
+    constexpr int kTurns = Own::kPieces > 2 ? 1 : 2;
+    const bool swapped = own.stagger() != 0;
 #pragma unroll 1
-    for (int first = Packed::first_row(); first < kRows; first += kTurns * Packed::kRowsAtOnce) {
-      uint4 packed[kTurns * Packed::kPieces];
-      const auto row_of = [first](int i) { return first + i / Packed::kPieces * Packed::kRowsAtOnce; };
-      const auto address_of = [&](int i) {
-        return Packed::address(tile, row_of(i)) + Packed::offset(i % Packed::kPieces);
+    for (int first = own.first_row(); first < kRows; first += kTurns * Own::kRowsAtOnce) {
+      uint4 packed[kTurns][Own::kPieces];
+      uint32_t at[kTurns];
+      const auto inside = [first](int turn) {
+        return kRows % (kTurns * Own::kRowsAtOnce) == 0 || first + turn * Own::kRowsAtOnce < kRows;
       };
 #pragma unroll
-      for (int i = 0; i < kTurns * Packed::kPieces; ++i) {
-        packed[i] = ptx::load_shared_16(address_of(row_of(i) < kRows ? i : 0));
+      for (int turn = 0; turn < kTurns; ++turn) {
+        at[turn] = own.address(tile, first + (inside(turn) ? turn : 0) * Own::kRowsAtOnce);
+#pragma unroll
+        for (int piece = 0; piece < Own::kPieces; ++piece)
+          packed[turn][piece] = ptx::load_shared_16(at[turn] + Own::offset(piece));
       }
 #pragma unroll
-      for (int i = 0; i < kTurns * Packed::kPieces; ++i) {
-        if (row_of(i) >= kRows) break;
-        const uint4 p = packed[i];
-        const bool swapped = Packed::stagger() != 0;
-        ptx::store_shared_16(address_of(i), widen_eight<kType>(swapped ? p.z : p.x, swapped ? p.w : p.y));
-        ptx::store_shared_16(address_of(i) ^ 16,
-                             widen_eight<kType>(swapped ? p.x : p.z, swapped ? p.y : p.w));
+      for (int turn = 0; turn < kTurns; ++turn) {
+#pragma unroll
+        for (int piece = 0; piece < Own::kPieces; ++piece) {
+          const uint4 p = packed[turn][piece];
+          ptx::store_shared_16(at[turn] + Own::offset(piece),
+                               widen_eight<kType>(swapped ? p.z : p.x, swapped ? p.w : p.y));
+          ptx::store_shared_16((at[turn] ^ 16) + Own::offset(piece),
+                               widen_eight<kType>(swapped ? p.x : p.z, swapped ? p.y : p.w));
+        }
       }
     }
+    ptx::fence_async_proxy();
   }
 
-  /// Has the copy engine fetch the tile in boxes, which start at `slots`.
-  __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const Params& params,
-                                                     const CUtensorMap& map, const int* slots, int kv_head,
-                                                     ptx::Barrier& landed) {
-    // The warps share the boxes, since each issues its own one at a time.
-    const int box = copier_index() % 32 * (kCopyThreads / 32) + copier_index() / 32;
-    const int row = box * params.box_rows;
-    if (row >= kRows) return;
-    const int slot = slots[box];
-    const Place place = slot != kNoSlot ? place_of_slot(params.problem, slot) : Place{-1, 0};
+  /// One thread of copying warp `warp` has the copy engine fetch that warp's boxes.
+  __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const CUtensorMap& map, int box_rows,
+                                                     const Order& order, int warp, ptx::Barrier& landed) {
+#pragma unroll 1
+    for (int box = warp; box * box_rows < kRows; box += kCopyThreads / 32) {
+      const int2 place = reinterpret_cast<const int2*>(order.slots)[box];
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      ptx::copy_box(tile + panel * kPanelBytes + row * ptx::kPanelRowBytes, &map, panel * ptx::kPanelWidth,
-                    kv_head, place.offset, place.page, landed);
+      for (int panel = 0; panel < kPanels; ++panel) {
+        ptx::copy_box(tile + panel * kPanelBytes + box * box_rows * ptx::kPanelRowBytes, &map,
+                      panel * ptx::kPanelWidth, order.kv_head, place.y, place.x, landed);
+      }
     }
   }
 
  private:
-  /// `kLanes` threads share a row, and each takes pieces of `kElements` columns from it.
-  template <int kLanes, int kElements>
+  /// One of `kThreads` threads, of which `kLanes` share a row. Each takes 16-byte pieces of `kElements`
+  /// columns.
+  template <int kThreads, int kLanes, int kElements>
   struct Share {
-    static constexpr int kRowsAtOnce = kCopyThreads / kLanes;
-    static constexpr int kPieces = kWidth / (kLanes * kElements);
+    static constexpr int kElementBytes = 16 / kElements;
+    static constexpr int kRowsAtOnce = kThreads / kLanes;
+    static constexpr int kPieceColumns = kLanes * kElements;
+    static constexpr int kPieces = kWidth / kPieceColumns;
+    uint32_t thread;
 
-    __device__ __forceinline__ static int first_row() { return copier_index() / kLanes; }
-    __device__ __forceinline__ static int column(int piece) {
-      return (piece * kLanes + threadIdx.x % kLanes) * kElements;
-    }
-    __device__ __forceinline__ static int offset(int piece) {
-      return piece * (kLanes * kElements / ptx::kPanelWidth) * kPanelBytes;
+    [[nodiscard]] __device__ __forceinline__ int first_row() const { return thread / kLanes; }
+    [[nodiscard]] __device__ __forceinline__ uint32_t first_column() const {
+      return thread % kLanes * kElements;
     }
     /// Where eight lanes span two panels, the second four use the odd chunk of each pair first, so that the
     /// eight meet in no bank.
-    __device__ __forceinline__ static uint32_t stagger() {
-      return kLanes * kElements > ptx::kPanelWidth ? (threadIdx.x & 4) * 4 : 0;
+    [[nodiscard]] __device__ __forceinline__ uint32_t stagger() const {
+      return kPieceColumns > ptx::kPanelWidth ? (thread & 4) * 4 : 0;
     }
     /// Of this thread's first piece of a row.
-    __device__ __forceinline__ static uint32_t address(uint32_t tile, int row) {
-      const uint32_t first = column(0);
-      return tile + first / ptx::kPanelWidth * kPanelBytes +
-             (ptx::swizzled(row, first % ptx::kPanelWidth / 8) ^ stagger());
+    [[nodiscard]] __device__ __forceinline__ uint32_t address(uint32_t tile, int row) const {
+      return tile + first_column() / ptx::kPanelWidth * kPanelBytes +
+             (ptx::swizzled(row, first_column() % ptx::kPanelWidth / 8) ^ stagger());
     }
-
-    __device__ __forceinline__ static void copy_row(uint32_t to, SourceRow from, int width) {
-#pragma unroll
-      for (int piece = 0; piece < kPieces; ++piece) {
-        ptx::copy_16(to + offset(piece), from.data + column(piece) * (16 / kElements),
-                     from.valid && column(piece) < width);
-      }
-    }
-
-    __device__ __forceinline__ static void copy_slots(uint32_t tile, int width, const char* first,
-                                                      const int* slots, int slot_bytes) {
-      constexpr int kTurns = ceil_div(kRows, kRowsAtOnce);
-      const bool has_last = first_row() + (kTurns - 1) * kRowsAtOnce < kRows;
-      int own[kTurns];
-#pragma unroll
-      for (int turn = 0; turn < kTurns; ++turn)
-        own[turn] = slots[turn + 1 < kTurns || has_last ? first_row() + turn * kRowsAtOnce : 0];
-      // The swizzle repeats every eight rows, and so every two turns.
-      const uint32_t addresses[2] = {address(tile, first_row()), address(tile, first_row() + kRowsAtOnce)};
-#pragma unroll
-      for (int turn = 0; turn < kTurns; ++turn) {
-        if (turn + 1 == kTurns && !has_last) break;
-        copy_row(addresses[turn % 2] + turn / 2 * 2 * kRowsAtOnce * ptx::kPanelRowBytes,
-                 {first + int64_t{own[turn]} * slot_bytes, own[turn] >= 0}, width);
-      }
+    __device__ __forceinline__ static int offset(int piece) {
+      return piece * (kPieceColumns / ptx::kPanelWidth) * kPanelBytes;
     }
   };
-  using Plain = Share<8, 8>;
-  using Packed = Share<kWidth % 128 == 0 ? 8 : 4, 16>;
+  using Plain = Share<kCopyThreads, 8, 8>;
+  template <int kThreads>
+  using Packed = Share<kThreads, kWidth % 128 == 0 ? 8 : 4, 16>;
+
+  template <class Own>
+  __device__ __forceinline__ static void gather(uint32_t tile, Own own, const RowList& rows,
+                                                const Divisor& by_page_size) {
+    const char* first = rows.first + own.first_column() * Own::kElementBytes;
+    const int columns_left = rows.vectors.width - own.first_column();
+    if (!rows.strides.regular) return gather_irregular(tile, own, rows, by_page_size, first, columns_left);
+
+    constexpr int kTurns = ceil_div(kRows, Own::kRowsAtOnce);
+    const bool has_last = own.first_row() + (kTurns - 1) * Own::kRowsAtOnce < kRows;
+    int slots[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      slots[turn] = rows.slots[turn + 1 < kTurns || has_last ? own.first_row() + turn * Own::kRowsAtOnce : 0];
+    }
+    // The swizzle repeats every eight rows, and so every two turns.
+    const uint32_t addresses[2] = {own.address(tile, own.first_row()),
+                                   own.address(tile, own.first_row() + Own::kRowsAtOnce)};
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (turn + 1 == kTurns && !has_last) break;
+      const char* row = ptx::indexed(first, slots[turn], rows.strides.slot_bytes);
+#pragma unroll
+      for (int piece = 0; piece < Own::kPieces; ++piece) {
+        ptx::copy_16(
+            addresses[turn % 2] + turn / 2 * 2 * Own::kRowsAtOnce * ptx::kPanelRowBytes + Own::offset(piece),
+            row + piece * Own::kPieceColumns * Own::kElementBytes,
+            slots[turn] >= 0 && piece * Own::kPieceColumns < columns_left);
+      }
+    }
+  }
+
+  /// For pages with gaps between them, and e4m3 rows that are aligned to only 8 bytes.
+  template <class Own>
+  __device__ __forceinline__ static void gather_irregular(uint32_t tile, Own own, const RowList& rows,
+                                                          const Divisor& by_page_size, const char* first,
+                                                          int columns_left) {
+#pragma unroll 1
+    for (int row = own.first_row(); row < kRows; row += Own::kRowsAtOnce) {
+      const int slot = rows.slots[row];
+      const char* from = ptx::indexed(first, slot, rows.strides.slot_bytes) +
+                         by_page_size.divide(slot) * rows.strides.gap_bytes;
+#pragma unroll
+      for (int piece = 0; piece < Own::kPieces; ++piece) {
+        const uint32_t to = own.address(tile, row) + Own::offset(piece);
+        const int column = piece * Own::kPieceColumns;
+        if constexpr (Own::kElementBytes == 2) {
+          ptx::copy_16(to, from + 2 * column, slot >= 0 && column < columns_left);
+        } else {
+          ptx::copy_8(to, from + column, slot >= 0 && column < columns_left);
+          ptx::copy_8(to + 8, from + column + 8, slot >= 0 && column + 8 < columns_left);
+        }
+      }
+    }
+  }
 
   template <DType kType>
   __device__ __forceinline__ static uint4 widen_eight(uint32_t first, uint32_t second) {

@@ -22,7 +22,7 @@ class Walk {
       const Range block = grid.block_at(key_);
       Range keys{key_, lesser(block.end, item_.keys.end)};
       int owner = Step::kEveryQuery;
-      if (keys.end > item_.sequence.listed.end && !keys.empty()) {
+      if (params_.problem.tail_lens && keys.end > item_.sequence.listed.end && !keys.empty()) {
         owner = query_++;
         keys = keys.meet(unmasked_query(params_.problem, item_.sequence, owner).visible);
       }

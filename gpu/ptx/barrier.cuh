@@ -9,6 +9,14 @@ __device__ __forceinline__ uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// True in one lane of a converged warp.
+__device__ __forceinline__ bool elect_one() {
+  uint32_t elected;
+  asm volatile("{\n.reg .pred one;\nelect.sync _|one, 0xffffffff;\nselp.u32 %0, 1, 0, one;\n}"
+               : "=r"(elected));
+  return elected != 0;
+}
+
 /// An mbarrier in shared memory.
 struct Barrier {
   uint64_t state;
@@ -34,6 +42,10 @@ struct Barrier {
   __device__ __forceinline__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(shared_address(this))
                  : "memory");
+  }
+  /// Makes the phase wait for this thread's cp.async copies so far. It does not count as an arrival.
+  __device__ __forceinline__ void expect_copies() {
+    asm volatile("cp.async.mbarrier.arrive.shared::cta.b64 [%0];" ::"r"(shared_address(this)) : "memory");
   }
   /// Waits until the latest phase of this parity is complete. On a new barrier, parity 1 does not wait.
   __device__ __forceinline__ void wait(int parity) {

@@ -14,6 +14,13 @@ __device__ __forceinline__ void copy_16(uint32_t to, const void* from, bool vali
       : "memory");
 }
 
+/// base + index * stride as one instruction, which the compiler would take apart.
+__device__ __forceinline__ const char* indexed(const char* base, uint32_t index, uint32_t stride) {
+  const char* address;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "r"(stride), "l"(base));
+  return address;
+}
+
 __device__ __forceinline__ void copy_8(uint32_t to, const void* from, bool valid) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(valid ? 8 : 0)
                : "memory");

@@ -207,7 +207,8 @@ LOCKSTEP_HD int paged_slot(const AttentionProblem& p, const Sequence& s, int key
 
 /// The slot of position `key` of query `i`'s history, which must be among its stored positions.
 LOCKSTEP_HD int slot_of(const AttentionProblem& p, const Sequence& s, int i, int key) {
-  if (key >= s.listed.end) return checked_slot(p, p.tail_slots.at(s.first_token + i, key - s.listed.end));
+  if (p.tail_lens && key >= s.listed.end)
+    return checked_slot(p, p.tail_slots.at(s.first_token + i, key - s.listed.end));
   if (p.form == KeyForm::paged) return paged_slot(p, s, key);
   if (p.form == KeyForm::csr) return checked_slot(p, p.table[column_of(s, key)]);
   return (p.form == KeyForm::dense ? s.table_row * p.page_size : 0) + static_cast<int>(column_of(s, key));

@@ -29,6 +29,12 @@ struct Vectors {
   [[nodiscard]] LOCKSTEP_HD char* at(int64_t outer, int64_t row, int64_t head) const {
     return data + outer * outer_bytes + row * row_bytes + head * head_bytes;
   }
+  /// Whether every vector starts and ends on a multiple of `bytes`, a power of two.
+  [[nodiscard]] LOCKSTEP_HD bool is_aligned_to(int bytes) const {
+    const auto address = static_cast<int64_t>(reinterpret_cast<uintptr_t>(data));
+    return ((address | outer_bytes | row_bytes | head_bytes | int64_t{width} * size_of(dtype)) &
+            (bytes - 1)) == 0;
+  }
 };
 
 /// One factor for each sequence and KV head.

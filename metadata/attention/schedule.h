@@ -13,12 +13,32 @@ namespace lockstep {
 /// What the host settles before the launch.
 struct SchedulePolicy {
   Grid grid;
-  int tile_rows = 0;   ///< A power of two.
-  int workers = 0;     ///< Thread blocks.
+  int tile_rows = 0;  ///< A power of two.
+  int workers = 0;    ///< Thread blocks.
+  Divisor by_workers;
   int pool_slots = 0;  ///< Row states that the workspace holds.
   int forced_parts = 0;
   int cached_keys = 0;  ///< How many keys, over all KV heads, stay in L2 together.
 };
+
+/// Most calls use none of the rarer arguments. The kernel has a copy of its planner that is compiled knowing
+/// this.
+inline bool is_ordinary(const AttentionProblem& p, const SchedulePolicy& policy) {
+  return p.form == KeyForm::paged && p.chunk == 0 && policy.forced_parts == 0 && !p.tail_lens &&
+         !p.mask_indptr && !p.cache_batch_idx && !p.cache_leftpad && !p.key_offsets && !p.query_offsets &&
+         !p.table.wide && !p.cache_seqlens.wide && !p.cu_seqlens_q.wide;
+}
+
+/// Restates what is_ordinary found, as constants.
+LOCKSTEP_HD void as_ordinary(AttentionProblem& p, SchedulePolicy& policy) {
+  p.form = KeyForm::paged;
+  p.key_part = KeyPart::all;
+  p.chunk = policy.grid.chunk = policy.forced_parts = p.max_tail = 0;
+  p.tail_lens = p.mask_indptr = p.cache_batch_idx = p.cache_leftpad = p.key_offsets = p.query_offsets =
+      p.key_starts = {};
+  p.table.wide = p.cache_seqlens.wide = p.cu_seqlens_q.wide = false;
+  p.cache_seqlens.present = true;
+}
 
 /// A sequence before it is cut. Row r is query r / group and the KV head's query head r % group.
 struct SequenceWork {
@@ -59,7 +79,7 @@ struct BatchLoad {
 
 /// From the sums of `cost` and of tiles over all sequences and KV heads.
 LOCKSTEP_HD BatchLoad load_of(const SchedulePolicy& policy, uint64_t cost, int tiles) {
-  const int share = static_cast<int>(lesser<uint64_t>(cost, 1 << 30)) / policy.workers + 1;
+  const int share = policy.by_workers.divide(static_cast<int>(lesser<uint64_t>(cost, 1 << 30))) + 1;
   const int waves = 1 + (tiles > policy.workers ? 1 : 0) + (tiles > 2 * policy.workers ? 1 : 0) +
                     (tiles > 3 * policy.workers ? 1 : 0);
   return {share, waves == 3 ? share / 3 : share >> (waves / 2)};

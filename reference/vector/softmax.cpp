@@ -34,7 +34,7 @@ float largest(const float* x, int size) {
   return *std::max_element(tops.begin(), tops.end());
 }
 
-/// round_to for values in [0, 2): adding a power of two drops the low bits, with ties to even.
+/// round_to for weights: adding a power of two drops the low bits, with ties to even.
 void round_weights(DType type, float* x, int size) {
   const Format format = format_of(type);
   const auto least = static_cast<uint32_t>(format.min_exponent + 127) << 23;
@@ -52,7 +52,7 @@ HWY_FLATTEN void step(const Query& query, const ScoreRule& rule, DType type, int
   const int size = static_cast<int>(dots.size());
   score_and_mask(query, rule, first, x, size);
   const float factor = rule.factor;
-  const float maximum = greater(state.maximum, largest(x, size) * factor);
+  const float maximum = next_maximum(largest(x, size) * factor, state.maximum);
   const float shrink = rescale(state.maximum, maximum);
   const float origin = origin_of(maximum);
   state.maximum = maximum;
@@ -66,6 +66,7 @@ HWY_FLATTEN void step(const Query& query, const ScoreRule& rule, DType type, int
   }
   state.sums = sums;
   round_weights(type, x, size);
+  if (shrink == 1) return;
   for (float& column : output) column *= shrink;
 }
 

@@ -15,8 +15,8 @@ std::vector<VisibleKey> visible_keys(const AttentionProblem& p, const QueryIndex
   const Query seen = query_of(p, query.sequence, query.i);
   std::vector<VisibleKey> keys;
   for (int key = seen.visible.begin; key < seen.visible.end; ++key) {
-    const Place place = seen.sees(key) ? place_of(p, query.sequence, query.i, key) : Place{};
-    if (place.valid()) keys.push_back({key, place, int64_t{place.page} * p.page_size + place.offset});
+    const int slot = seen.sees(key) ? slot_of(p, query.sequence, query.i, key) : kNoSlot;
+    if (slot != kNoSlot) keys.push_back({key, place_of_slot(p, slot), slot});
   }
   return keys;
 }

@@ -86,8 +86,8 @@ std::vector<int64_t> slots_read(const AttentionProblem& p) {
     const Sequence s = sequence_of(p, b);
     const auto add = [&](int i, Range keys) {
       for (int key = keys.begin; key < keys.end; ++key) {
-        const Place place = place_of(p, s, i, key);
-        if (place.valid()) is_read[int64_t{place.page} * p.page_size + place.offset] = true;
+        const int slot = slot_of(p, s, i, key);
+        if (slot != kNoSlot) is_read[slot] = true;
       }
     };
     add(0, span_of(p, s, {0, s.queries}).meet(s.listed));
