@@ -1,6 +1,7 @@
 // A launch that may overlap the end of the previous kernel.
 #pragma once
 
+#include <mutex>
 #include <type_traits>
 
 #include "gpu/cuda_check.h"
@@ -14,15 +15,24 @@ struct LaunchShape {
   int shared_bytes = 0;
 };
 
+/// A kernel's limit only ever rises, because another thread may be about to launch it with more.
+inline void allow_shared_bytes(const void* kernel, int bytes) {
+  constexpr int kAllowedAtFirst = 48 << 10;
+  if (bytes <= kAllowedAtFirst) return;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's limits");
+  if (bytes <= attributes.maxDynamicSharedSizeBytes) return;
+  check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+        "reserving shared memory");
+}
+
 /// Each block must call ptx::wait_for_previous_kernel, before it touches what earlier kernels may still use.
 template <class... Parameters>
 void launch_overlapped(void (*kernel)(Parameters...), const LaunchShape& shape, Stream stream,
                        const std::type_identity_t<Parameters>&... arguments) {
-  constexpr int kDefaultSharedBytes = 48 << 10;
-  if (shape.shared_bytes > kDefaultSharedBytes) {
-    check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes),
-          "reserving shared memory");
-  }
+  allow_shared_bytes(reinterpret_cast<const void*>(kernel), shape.shared_bytes);
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;

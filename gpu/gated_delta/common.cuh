@@ -4,6 +4,7 @@
 #include "gpu/gated_delta/launch.h"
 #include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/barrier.cuh"
+#include "gpu/ptx/prefetch.cuh"
 #include "gpu/ptx/warp_matrix.cuh"
 #include "reference/gated_delta/arithmetic.h"
 

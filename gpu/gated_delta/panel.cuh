@@ -97,6 +97,7 @@ __device__ __forceinline__ int column_of(int i) { return i / 4 * 8 + lane() % 4 
 template <int kCount>
 class ByColumn {
  public:
+  ByColumn() = default;
   __device__ __forceinline__ explicit ByColumn(const float* values) {
 #pragma unroll
     for (int i = 0; i < kCount; i += 4)

@@ -6,6 +6,7 @@
 namespace lockstep::gated_delta::kernels {
 namespace {
 
+constexpr int kBlocksPerMultiprocessor = 4;
 constexpr int kHeadsAtOnce = kWarpgroup / kWarp;
 
 using Diagonal = float[kBlock][kBlock + 4];
@@ -217,7 +218,7 @@ __device__ __forceinline__ void invert_column(int warp, const ptx::Block (*block
 }
 
 template <DType kType>
-__global__ void __launch_bounds__(kWarpgroup, 4)
+__global__ void __launch_bounds__(kWarpgroup, kBlocksPerMultiprocessor)
     prepare_kernel(const __grid_constant__ Problem p, ChunkTable* tables) {
   __shared__ Norms norms;
   __shared__ HeadWeights heads[kHeadsAtOnce];
@@ -243,6 +244,7 @@ __global__ void __launch_bounds__(kWarpgroup, 4)
   }
   ptx::commit_copies();
   const int warp = warp_number();
+
   if (warp < count) sum_gates(p, chunk, first_head + warp, heads[warp]);
   ptx::wait_copies<0>();
   ptx::fence_async_proxy();

@@ -95,7 +95,7 @@ __global__ void __launch_bounds__(kWarpgroup)
 
 Fault recompute_w_u(const WuProblem& p, const Queue& queue) {
   const Verdict verdict = enqueue_check({.batch = p.batch}, queue);
-  if (p.batch.slots() > 0 && p.batch.sequences > 0) {
+  if (p.batch.slots() > 0) {
     const auto kernel =
         p.v.dtype == DType::bf16 ? recompute_kernel<DType::bf16> : recompute_kernel<DType::f16>;
     gpu::launch_overlapped(kernel,

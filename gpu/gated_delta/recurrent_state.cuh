@@ -7,15 +7,31 @@ namespace lockstep::gated_delta::kernels {
 
 inline constexpr int kWarpColumns = 4 * kWarp / kPartials;
 
-__device__ __forceinline__ void store_quad(DType type, void* to, const Quad& x) {
-  if (type == DType::f32) {
-    *static_cast<Quad*>(to) = x;
-  } else if (type == DType::bf16) {
-    *static_cast<uint2*>(to) = {ptx::narrow_pair<DType::bf16>(x.at[0], x.at[1]),
-                                ptx::narrow_pair<DType::bf16>(x.at[2], x.at[3])};
-  } else {
-    *static_cast<uint2*>(to) = {ptx::narrow_pair<DType::f16>(x.at[0], x.at[1]),
-                                ptx::narrow_pair<DType::f16>(x.at[2], x.at[3])};
+__device__ __forceinline__ void store_quad(const TokenArray& array, int64_t i, const Quad& x) {
+  if (array.dtype == DType::f32) {
+    *reinterpret_cast<Quad*>(static_cast<float*>(array.data) + i) = x;
+    return;
+  }
+  const auto pair = [&](int first) {
+    return array.dtype == DType::bf16 ? ptx::narrow_pair<DType::bf16>(x.at[first], x.at[first + 1])
+                                      : ptx::narrow_pair<DType::f16>(x.at[first], x.at[first + 1]);
+  };
+  *reinterpret_cast<uint2*>(static_cast<uint16_t*>(array.data) + i) = {pair(0), pair(2)};
+}
+
+/// Asks the L2 cache for a block's share of a state.
+template <bool kByColumns>
+__device__ __forceinline__ void prefetch_state(const Problem& p, const Slice& slice, int row) {
+  constexpr int kLine = ptx::kCacheLineBytes / sizeof(float);
+  const float* matrix = p.initial_state.matrix<float>(row, slice.head);
+  if (matrix == nullptr) return;
+  const int thread = static_cast<int>(threadIdx.x);
+  const int key = kByColumns ? thread % 4 * kLine : thread;
+  if (key >= p.k.width) return;
+#pragma unroll 1
+  for (int column = slice.first_column + (kByColumns ? thread / 4 : 0); column < slice.end_column;
+       column += kLine) {
+    ptx::prefetch_line(matrix + p.initial_state.index(key, column));
   }
 }
 
@@ -50,6 +66,7 @@ class StateTile {
     if constexpr (kRowDecay)
       for_each(token.row_decay, [](float& s, float row_decay, int /*c*/) { s *= row_decay; });
     const Quad recalled = dot(token.k);
+    __syncwarp();  // Makes the compiler read k again, which is cheaper than keeping it in registers.
     const Quad v = token.v[quad_];
     Quad d = token.beta[quad_];
 #pragma unroll

@@ -37,6 +37,9 @@ class Cursor {
     stride_ = array.token_stride << shift;
   }
   __device__ __forceinline__ void skip(int tokens) { address_ += tokens * stride_; }
+  __device__ __forceinline__ void prefetch(int tokens_ahead) const {
+    ptx::prefetch_line(address_ + tokens_ahead * stride_);
+  }
   __device__ __forceinline__ char* take() {
     address_ += stride_;
     return address_ - stride_;
@@ -56,6 +59,11 @@ class Stager {
       : Stager(p, slice, static_cast<Part>(warp), array_of(p, static_cast<Part>(warp))) {}
 
   __device__ __forceinline__ void skip(int tokens) { cursor_.skip(tokens); }
+
+  /// Asks the L2 cache for the token that is `ahead` after the next.
+  __device__ __forceinline__ void prefetch(int ahead) const {
+    if (elements_ > 0) cursor_.prefetch(ahead);
+  }
 
   /// Starts the loads of the next token.
   __device__ __forceinline__ void fetch() {

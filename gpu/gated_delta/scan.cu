@@ -55,7 +55,8 @@ class Scanner {
     const int first_chunk = p_.chunk_states.data != nullptr ? p_.batch.chunks_before(task_.sequence) : 0;
 #pragma unroll 1
     for (int c = 0; c < task_.chunks; ++c, ++ring) {
-      if (uint16_t* h = p_.chunk_states.matrix<uint16_t>(first_chunk + c, task_.head)) {
+      if (__builtin_expect(p_.chunk_states.data != nullptr, false)) {
+        uint16_t* h = p_.chunk_states.matrix<uint16_t>(first_chunk + c, task_.head);
         for_each_element(p_.chunk_states, [&](float s, int index, bool exists) {
           if (exists) h[index] = ptx::narrow_pair<kType>(s, 0);
         });
@@ -125,36 +126,41 @@ class Scanner {
   __device__ __forceinline__ void advance(const Stage<kPanels>& stage) {
     const ChunkFactors& factors = stage.factors;
     const Panel& values = stage.values[index_];
-    Accumulators recalled;
-    Accumulators output;
+    // Shared memory answers slowly while the tensor cores read it, so its loads start a product early.
+    constexpr bool kRoomy = kPanels <= 2;
+    Operand v;
+    ByColumn<32> recall;
+    const auto load_values = [&] {
+#pragma unroll
+      for (int b = 0; b < kBlocks; ++b) v.blocks[b] = ptx::load_block<true>(values.block<true>(b, warp_));
+      recall = ByColumn<32>(factors.recall);
+    };
+    const float decay = factors.decay;
+    if constexpr (kRoomy) load_values();
     ptx::wgmma_wait<0>();  // Nothing is pending, but ptxas cannot see that across the loop, and would add
                            // waits.
+    Accumulators recalled;
+    Accumulators output;
     start_reading(stage, recalled, output);
-    const float decay = factors.decay;
 #pragma unroll
     for (Accumulators& panel : state_) {
 #pragma unroll
       for (float& s : panel) s *= decay;
       ptx::pin(panel);
     }
-    Operand v;
-    const auto load_v = [&] {
-#pragma unroll
-      for (int b = 0; b < kBlocks; ++b) v.blocks[b] = ptx::load_block<true>(values.block<true>(b, warp_));
-    };
-    if constexpr (kPanels <= 2) load_v();
-    ptx::wgmma_wait<kPanels <= 2 ? 1 : 0>();
+    ptx::wgmma_wait<kRoomy ? 1 : 0>();
     ptx::pin(recalled);
-    if constexpr (kPanels > 2) load_v();
+    if constexpr (!kRoomy) load_values();
 
-    const ByColumn<32> recall(factors.recall);
     Operand residuals;
     residuals.set<kType>([&](int i) { return fmaf(recalled[i], recall[i], v.at<kType>(i)); });
+    const ByColumn<32> read(factors.read);
+    ByColumn<32> strength;
+    if constexpr (kRoomy) strength = ByColumn<32>(factors.write);
     Accumulators errors;
     ptx::wgmma_fence();
     times_transpose<kType>(errors, residuals, stage.inverse, false);
     ptx::wgmma_commit();
-    const ByColumn<32> read(factors.read);
     ptx::wgmma_wait<1>();
     ptx::pin(output);
 #pragma unroll
@@ -168,9 +174,10 @@ class Scanner {
     ptx::wgmma_fence();
     times_transpose<kType>(output, rounded_errors, stage.scores, true);
     ptx::wgmma_commit();
-    if constexpr (kPanels > 2) store_output<0>(values, output);
-
-    const ByColumn<32> strength(factors.write);
+    if constexpr (!kRoomy) {
+      store_output<0>(values, output);
+      strength = ByColumn<32>(factors.write);
+    }
 #pragma unroll
     for (int i = 0; i < 32; ++i) errors[i] *= strength[i];
     Operand write;
@@ -180,7 +187,7 @@ class Scanner {
     remainder.set<kType>([&](int i) { return errors[i] - write.at<kType>(i); });
     start_writing(stage, remainder);
     ptx::wgmma_commit();
-    if constexpr (kPanels <= 2) store_output<1>(values, output);
+    if constexpr (kRoomy) store_output<1>(values, output);
     ptx::wgmma_wait<0>();
 #pragma unroll
     for (Accumulators& panel : state_) ptx::pin(panel);
@@ -249,7 +256,7 @@ int64_t chunked_workspace_bytes(const Problem& p) {
 Fault chunked(const Problem& p, const Queue& queue) {
   auto* tables = reinterpret_cast<ChunkTable*>(static_cast<char*>(queue.workspace) + kHeaderBytes);
   const Verdict verdict = enqueue_check(p, queue);
-  if (p.batch.slots() > 0 && p.batch.sequences > 0) enqueue_prepare(p, tables, queue.stream);
+  if (p.batch.slots() > 0) enqueue_prepare(p, tables, queue.stream);
   if (p.batch.sequences > 0) {
     const int rows = padded_key_size(p.k.width);
     (rows == 64 ? enqueue_scan<1> : (rows == 128 ? enqueue_scan<2> : enqueue_scan<4>))(p, tables, verdict,

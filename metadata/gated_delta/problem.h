@@ -77,7 +77,7 @@ struct Batch {
 
   // Each chunk has a slot, found without a sum over the sequences. Packed batches leave some slots unused.
   [[nodiscard]] LOCKSTEP_HD int slots() const {
-    return cu_seqlens ? length / kChunk + sequences : sequences * ceil_div(length, kChunk);
+    return cu_seqlens && sequences > 0 ? length / kChunk + sequences : sequences * ceil_div(length, kChunk);
   }
   [[nodiscard]] LOCKSTEP_HD int64_t first_slot(int n) const {
     return cu_seqlens ? cu_seqlens[n] / kChunk + n : int64_t{n} * ceil_div(length, kChunk);

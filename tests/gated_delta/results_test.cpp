@@ -1,5 +1,6 @@
 // Known values, and faults that gated delta kernels have had in practice.
 #include <cmath>
+#include <future>
 
 #include "backend/device.h"
 #include "reference/formats.h"
@@ -102,6 +103,15 @@ DEVICE_TEST_CASE("gated delta: an empty sequence keeps its state and shifts no o
   CHECK(element(result.h.slice(0, 1, 2), 5) == round_to(DType::bf16, element(last_state, 5)));
 }
 
+DEVICE_TEST_CASE("gated delta: a batch may have no sequences", "[gated-delta]") {
+  const props::DeltaRecipe recipe{.form = GENERATE(Form::recurrent, Form::chunked), .padding = 70};
+  const Result result = run_on(device, random_call(recipe));
+  const Tensor unwritten = Tensor::zeros(DType::bf16, {1, 70, 1, 16});
+  CHECK(same_bits(result.o, unwritten));
+  CHECK(result.final_state.shape[0] == 0);
+  CHECK(same_bits(recompute_w_u_on(device, props::make_w_u_args(recipe, props::Rng(1))).u, unwritten));
+}
+
 DEVICE_TEST_CASE("gated delta: cu_seqlens may change in place", "[gated-delta]") {
   Args host = random_call(
       {.form = GENERATE(Form::recurrent, Form::chunked), .index_type = DType::i64, .lengths = {70, 5}});
@@ -167,6 +177,44 @@ TEST_CASE("gated delta: calls that fill the GPU give the CPU's bits", "[gated-de
   check_same(run_on(Device::cuda, args), run_on(Device::cpu, args));
 }
 
+TEST_CASE("gated delta: calls that follow closely see each other's states", "[gated-delta][gpu]") {
+  const props::DeltaRecipe recipe{.key_heads = 4,
+                                  .group = 2,
+                                  .dk = 128,
+                                  .dv = 128,
+                                  .lengths = std::vector(GENERATE(2, 40), 1),
+                                  .gate_size = 0.003F,
+                                  .states = props::States::pool};
+  const auto run_steps = [](Args args, const Result& result, const Launch& launch) {
+    for (int step = 0; step < 12; ++step) {
+      args.form = step % 4 == 3 ? Form::chunked : Form::recurrent;
+      run(args, result, launch);
+    }
+  };
+  Args host = random_call(recipe);
+  host.form = Form::chunked;
+  const Args args = copy_to(Device::cuda, host);
+  const Result result = allocate_result(args);
+  const Tensor workspace = gpu::zeros(DType::u8, {workspace_bytes(args)});
+  gpu::Graph([&](gpu::Stream stream) { run_steps(args, result, {workspace, stream}); }).replay();
+  const Result expected = allocate_result(host);
+  run_steps(host, expected, {});
+  check_same({gpu::download(result.o), gpu::download(result.final_state)}, expected);
+}
+
+TEST_CASE("gated delta: threads may launch one kernel with different shared memory", "[gated-delta][gpu]") {
+  const auto repeat = [](int dk) {
+    const Args args = copy_to(Device::cuda, random_call({.form = Form::chunked, .dk = dk, .lengths = {1}}));
+    const Result result = allocate_result(args);
+    const Launch launch{gpu::zeros(DType::u8, {workspace_bytes(args)}), nullptr, Reporting::deferred};
+    for (int i = 0; i < 2000; ++i) run(args, result, launch);
+    gpu::synchronize();
+  };
+  auto smaller = std::async(std::launch::async, repeat, 192);
+  CHECK_NOTHROW(repeat(256));
+  CHECK_NOTHROW(smaller.get());
+}
+
 DEVICE_TEST_CASE("gated delta: the command runs a case and places a difference", "[gated-delta]") {
   const Args args = random_call({.form = GENERATE(Form::recurrent, Form::chunked),
                                  .lengths = {3, 70},
@@ -180,10 +228,13 @@ DEVICE_TEST_CASE("gated delta: the command runs a case and places a difference",
   const Result expected = run_on(Device::cpu, args);
   check_same({outputs.at("o"), outputs.at("final_state")}, expected);
 
+  CHECK(run_lockstep({"diff", dir / "case", dir / "out"}).status == 0);
+
   expected.o.as<uint16_t>()[4 * 16 + 7] ^= 1;
-  io::CaseReader reader(io::read_safetensors(dir / "case"));
-  check_contains(io::differences(reader, outputs, {{"o", expected.o}}).at(0),
-                 "sequence 1, token 1, head 0, column 7");
+  io::write_safetensors(dir / "other", {{{"o", expected.o}}, io::gated_delta_case(args).metadata});
+  const Run diff = run_lockstep({"diff", dir / "case", dir / "other"});
+  CHECK(diff.status == 1);
+  check_contains(diff.out, "sequence 1, token 1, head 0, column 7");
 }
 
 }  // namespace
