@@ -1,7 +1,7 @@
 // Reductions and scans over the threads of one block.
 #pragma once
 
-#include <cub/block/block_scan.cuh>
+#include <cub/warp/warp_scan.cuh>
 
 #include "metadata/transform/views.h"
 
@@ -16,13 +16,16 @@ inline constexpr int kMaxTallies = 8;
 __device__ __forceinline__ int lane_id() { return static_cast<int>(threadIdx.x % kLanes); }
 __device__ __forceinline__ int warp_id() { return static_cast<int>(threadIdx.x / kLanes); }
 
-/// Each lane's sum must be below 2^52.
-__device__ __forceinline__ rules::Tally warp_tally(rules::Tally own) {
+/// Each lane's value must be below 2^52.
+__device__ __forceinline__ int64_t warp_sum(int64_t own) {
   constexpr int kHalf = 26;
-  const int64_t low = __reduce_add_sync(kAllLanes, static_cast<unsigned>(own.sum) & ((1U << kHalf) - 1));
-  const int64_t high = __reduce_add_sync(kAllLanes, static_cast<unsigned>(own.sum >> kHalf));
-  return {(high << kHalf) + low, __reduce_max_sync(kAllLanes, own.max),
-          __reduce_min_sync(kAllLanes, own.min)};
+  const int64_t low = __reduce_add_sync(kAllLanes, static_cast<unsigned>(own) & ((1U << kHalf) - 1));
+  const int64_t high = __reduce_add_sync(kAllLanes, static_cast<unsigned>(own >> kHalf));
+  return (high << kHalf) + low;
+}
+
+__device__ __forceinline__ rules::Tally warp_tally(rules::Tally own) {
+  return {warp_sum(own.sum), __reduce_max_sync(kAllLanes, own.max), __reduce_min_sync(kAllLanes, own.min)};
 }
 
 /// The running sums of a list of groups.
@@ -35,10 +38,11 @@ struct Offsets {
   }
 };
 
-using OffsetScan = cub::BlockScan<Offsets, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+using OffsetScan = cub::WarpScan<Offsets>;
 
 struct Shared {
-  OffsetScan::TempStorage scan;
+  OffsetScan::TempStorage scan;  ///< Shuffles need none of it, so the warps share one.
+  Offsets warp_totals[kWarps];
   Offsets offsets[kThreads + 1];  ///< What scan_block gives: before each thread, and after the last.
   alignas(16) char partial_tallies[sizeof(rules::Tally) * kMaxTallies * kWarps];
   alignas(16) char tallies[sizeof(rules::Tally) * kMaxTallies];
@@ -49,12 +53,19 @@ __device__ __forceinline__ Shared& shared() {
   return memory;
 }
 
-/// Fills shared().offsets with the running sums of the threads' values.
-inline __device__ __noinline__ void scan_block(Offsets own) {
+/// Fills shared().offsets with the running sums of the threads' values. Only the first `count` may be
+/// nonzero.
+inline __device__ __noinline__ void scan_block(Offsets own, int64_t count) {
   Shared& memory = shared();
+  if (warp_id() * kLanes < count) {
+    OffsetScan(memory.scan).InclusiveScan(own, own, [](const Offsets& a, const Offsets& b) { return a + b; });
+  }
+  if (lane_id() == kLanes - 1) memory.warp_totals[warp_id()] = own;
   __syncthreads();
-  OffsetScan(memory.scan).InclusiveScan(own, own, [](const Offsets& a, const Offsets& b) { return a + b; });
-  memory.offsets[threadIdx.x + 1] = own;
+  const Offsets earlier = lane_id() < warp_id() ? memory.warp_totals[lane_id()] : Offsets{};
+  memory.offsets[threadIdx.x + 1] =
+      own + Offsets{warp_sum(earlier.advance), __reduce_add_sync(kAllLanes, earlier.rows),
+                    __reduce_add_sync(kAllLanes, earlier.tiles)};
   if (threadIdx.x == 0) memory.offsets[0] = {};
   __syncthreads();
 }

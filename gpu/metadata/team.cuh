@@ -1,10 +1,11 @@
 // A CUDA grid as a team (metadata/transform/team.h).
 //
 // Blocks never wait for one another. Each repeats the surveys and scans, which cost one pass over the batch's
-// lengths, and so knows before it writes whether the lengths are valid and where its rows belong.
+// lengths, and so knows before it writes whether the lengths are valid and where its rows belong. The first
+// few blocks write the lists and the others the rows, so that neither kind of work delays the other.
 #pragma once
 
-#include "gpu/metadata/block.cuh"
+#include "gpu/metadata/copy.cuh"
 #include "gpu/metadata/reporter.cuh"
 
 namespace lockstep::gpu::metadata {
@@ -13,16 +14,17 @@ using rules::Source;
 using rules::Translation;
 using rules::Violation;
 
-inline constexpr int kEntriesPerLane = 16;
-inline constexpr int kTileWidth = kLanes * kEntriesPerLane;
-
 class Team {
  public:
   static constexpr bool kOnHost = false;
 
-  const int step = static_cast<int>(blockIdx.y);
+  int step = static_cast<int>(blockIdx.y);
 
-  __device__ explicit Team(rules::ViolationRecord* flag) : reporter_{flag} {}
+  __device__ Team(rules::ViolationRecord* flag, unsigned list_blocks)
+      : reporter_{flag},
+        lists_(blockIdx.x < list_blocks),
+        peers_(lists_ ? list_blocks : gridDim.x - list_blocks),
+        rank_(lists_ ? blockIdx.x : blockIdx.x - list_blocks) {}
 
   /// One warp's share of a row: kTileWidth entries of each copy, from entry `first` on.
   class Tile {
@@ -32,26 +34,21 @@ class Team {
     __device__ __forceinline__ void copy(const Source& source, const Translation& translation,
                                          const rules::Target& to) const {
       if (first_ >= source.count) return;
-      const int own = first_ + lane_id();
-      const int count = source.count - own;
-      int entries[kEntriesPerLane] = {};
-      unsigned invalid = 0;  // One bit for each entry.
-      if (source.input.wide) {
-        invalid = load<int64_t>(source, own, translation, entries);
-      } else if (source.input) {
-        invalid = load<int32_t>(source, own, translation, entries);
-      }
-      if (translation.mapping) invalid |= map(translation, entries);
-      if (translation.page_size > 1) divide(translation, entries);
-      const int64_t index = to.output.index(team_.step, to.row, to.column + own);
-      if (to.output.wide) {
-        store(entries, count, static_cast<int64_t*>(to.output.data) + index);
-      } else {
-        store(entries, count, static_cast<int32_t*>(to.output.data) + index);
-      }
-      const int first_invalid = (__ffs(static_cast<int>(invalid)) - 1) * kLanes;
-      if (invalid != 0 && first_invalid < source.used - own) {
-        team_.report(translation.violation(source, own + first_invalid));
+      const int from_size = source.input.wide ? 8 : 4;
+      const int to_size = to.output.wide ? 8 : 4;
+      const auto* data = static_cast<const char*>(source.input.data);
+      const TileCopy job{source.input ? data + source.index(first_) * from_size : nullptr,
+                         static_cast<char*>(to.output.data) +
+                             to.output.index(team_.step, to.row, to.column + first_) * to_size,
+                         static_cast<unsigned>(source.pitch * from_size),
+                         lesser(source.count - first_, kTileWidth),
+                         source.input.wide,
+                         to.output.wide};
+      if (copy_tile(job, translation)) return;
+#pragma unroll 1
+      for (int j = lane_id(); j < job.count; j += kLanes) {
+        const Violation violation = translation.violation(source, first_ + j);
+        if (violation.cause != rules::Cause::none) team_.report(violation);
       }
     }
 
@@ -76,68 +73,25 @@ class Team {
     }
 
    private:
-    using Entries = int[kEntriesPerLane];
-
-    // Each stage handles all of a lane's entries before the next begins, so that their loads overlap.
-    template <class Entry>
-    static __device__ __forceinline__ unsigned load(const Source& source, int own,
-                                                    const Translation& translation, Entries& entries) {
-      const Entry* from = static_cast<const Entry*>(source.input.data) + source.index(own);
-      const int64_t pitch = int64_t{source.pitch} * kLanes;
-      Entry loaded[kEntriesPerLane];
-#pragma unroll
-      for (int u = 0; u < kEntriesPerLane; ++u)
-        loaded[u] = u * kLanes < source.count - own ? __ldg(from + u * pitch) : 0;
-      unsigned invalid = 0;
-#pragma unroll
-      for (int u = 0; u < kEntriesPerLane; ++u) {
-        invalid |= translation.accepts(loaded[u]) ? 0 : 1U << u;
-        entries[u] = static_cast<int>(loaded[u]);
-      }
-      return invalid;
-    }
-
-    static __device__ __forceinline__ unsigned map(const Translation& translation, Entries& entries) {
-      int64_t mapped[kEntriesPerLane];
-#pragma unroll
-      for (int u = 0; u < kEntriesPerLane; ++u) mapped[u] = translation.mapped(entries[u]);
-      unsigned invalid = 0;
-#pragma unroll
-      for (int u = 0; u < kEntriesPerLane; ++u) {
-        invalid |= Translation::accepts_mapped(mapped[u]) ? 0 : 1U << u;
-        entries[u] = static_cast<int>(mapped[u]);
-      }
-      return invalid;
-    }
-
-    static __device__ __forceinline__ void divide(const Translation& translation, Entries& entries) {
-      if (__popc(translation.page_size) == 1) {
-#pragma unroll
-        for (int& entry : entries) entry >>= __ffs(translation.page_size) - 1;
-      } else {
-#pragma unroll
-        for (int& entry : entries) entry = translation.page_of(entry);
-      }
-    }
-
-    template <class Entry>
-    static __device__ __forceinline__ void store(const Entries& entries, int count, Entry* to) {
-#pragma unroll
-      for (int u = 0; u < kEntriesPerLane; ++u) {
-        if (u * kLanes < count) to[u * kLanes] = entries[u];
-      }
-    }
-
     Team& team_;
     int first_;
   };
+
+  /// Only notes whether anything is wrong, so that the checks need no branches and their loads overlap.
+  template <class Rule>
+  __device__ __forceinline__ auto measure_quietly(const Rule& rule) {
+    quiet_ = true;
+    const auto sizes = rule.measure(*this);
+    quiet_ = false;
+    return sizes;
+  }
 
   /// After `measure`, the same in every thread of a step's blocks.
   [[nodiscard]] __device__ bool failed() const { return failed_; }
 
   __device__ __forceinline__ void report(const Violation& v) {
     failed_ = true;
-    reporter_.report(v);
+    if (!quiet_) reporter_.report(v);
   }
 
   __device__ __forceinline__ void need(const rules::Output& output, int64_t rows, int64_t columns) {
@@ -147,6 +101,21 @@ class Team {
   __device__ __forceinline__ void put(const rules::Output& output, int64_t row, int64_t column,
                                       int64_t value) const {
     output.store(output.index(step, row, column), value);
+  }
+
+  /// One block prefetches each item.
+  [[nodiscard]] __device__ bool prefetches(int item) const {
+    const unsigned blocks = 1U << (31 - __clz(gridDim.x));
+    return step == 0 && (item & (blocks - 1)) == blockIdx.x;
+  }
+
+  /// Brings int32 entries to the L2 cache while the survey goes on: no more than all the items have room for.
+  static __device__ __forceinline__ void prefetch(const Source& source, int items) {
+    constexpr int kRoom = 1 << 22;
+    const auto begin =
+        reinterpret_cast<uintptr_t>(static_cast<const int32_t*>(source.input.data) + source.index(0));
+    const int count = lesser(source.count, kRoom >> (32 - __clz(items - 1)));
+    if (count >= 8) prefetch_to_l2((begin + 15) & ~uintptr_t{15}, (count - 4) / 4 * 16);
   }
 
   /// After a failure it visits nothing, as the lengths may be anything.
@@ -162,18 +131,18 @@ class Team {
 
   template <class Visit>
   __device__ __forceinline__ void each(int64_t n, Visit visit) {
+    if (!lists_) return;
 #pragma unroll 1
-    for (int64_t i = int64_t{next_rank()} * kThreads + threadIdx.x; i < n; i += gridDim.x * kThreads)
-      visit(i);
+    for (int64_t i = int64_t{next_rank()} * kThreads + threadIdx.x; i < n; i += peers_ * kThreads) visit(i);
   }
 
   template <class Value, class Visit>
   __device__ __forceinline__ void scan(int n, Value value, Visit visit) {
-    if (next_rank() != 0) return;
+    if (!lists_ || next_rank() != 0) return;
     int64_t before = 0;
 #pragma unroll 1
     for (int64_t i = threadIdx.x; i - threadIdx.x <= n; i += kThreads) {
-      scan_block({i < n ? static_cast<int64_t>(value(static_cast<int>(i))) : 0, 0, 0});
+      scan_block({i < n ? static_cast<int64_t>(value(static_cast<int>(i))) : 0, 0, 0}, n - (i - threadIdx.x));
       if (i <= n) visit(static_cast<int>(i), before + shared().offsets[threadIdx.x].advance);
       before += shared().offsets[kThreads].advance;
     }
@@ -181,16 +150,18 @@ class Team {
 
   template <class Visit>
   __device__ __forceinline__ void table(int rows, int width, Visit visit) {
+    if (lists_) return;
     const unsigned per_row = tiles_in(width);
     const unsigned tiles = rows * per_row;
 #pragma unroll 1
-    for (unsigned tile = first_tile(); tile < tiles; tile += gridDim.x * kWarps) {
+    for (unsigned tile = first_tile(); tile < tiles; tile += peers_ * kWarps) {
       visit(static_cast<int>(tile / per_row), Tile(*this, static_cast<int>(tile % per_row) * kTileWidth));
     }
   }
 
   template <class GroupOf, class Visit>
   __device__ __forceinline__ void groups(int n, GroupOf group_of, Visit visit) {
+    if (lists_) return;
     const Offsets* offsets = shared().offsets;
     Offsets before{};
     int tile = first_tile();
@@ -198,9 +169,9 @@ class Team {
     for (int64_t base = 0; base < n; base += kThreads) {
       const int64_t item = base + threadIdx.x;
       const rules::Group group = item < n ? group_of(static_cast<int>(item)) : rules::Group{0};
-      scan_block({group.advance, group.rows, group.rows * tiles_in(group.width)});
+      scan_block({group.advance, group.rows, group.rows * tiles_in(group.width)}, n - base);
 #pragma unroll 1
-      for (; tile < offsets[kThreads].tiles; tile += static_cast<int>(gridDim.x) * kWarps) {
+      for (; tile < offsets[kThreads].tiles; tile += static_cast<int>(peers_) * kWarps) {
         const int i = owner_of(tile);
         const int per_row =
             (offsets[i + 1].tiles - offsets[i].tiles) / (offsets[i + 1].rows - offsets[i].rows);
@@ -229,14 +200,15 @@ class Team {
 
   /// The block's place in the next job. It turns with every job, so that small jobs run side by side.
   __device__ int next_rank() {
-    rank_ = rank_ + 1 == gridDim.x ? 0 : rank_ + 1;
+    rank_ = rank_ + 1 == peers_ ? 0 : rank_ + 1;
     return static_cast<int>(rank_);
   }
-  __device__ int first_tile() { return warp_id() * static_cast<int>(gridDim.x) + next_rank(); }
+  __device__ int first_tile() { return warp_id() * static_cast<int>(peers_) + next_rank(); }
 
   Reporter reporter_;
-  unsigned rank_ = blockIdx.x;
-  bool failed_ = false;
+  bool lists_;
+  unsigned peers_, rank_;  ///< The blocks with this one's kind of work, and its place among them.
+  bool failed_ = false, quiet_ = false;
 };
 
 }  // namespace lockstep::gpu::metadata

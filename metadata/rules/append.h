@@ -36,10 +36,14 @@ struct AppendSlots {
   template <class Team>
   LOCKSTEP_HD void write(Team& team, const Tally& /*none*/) const {
     const auto count = [&](int b) { return static_cast<int>(start(b + 1) - start(b)); };
-    team.table(size, 1, [&](int b, const auto& tile) {
+    constexpr int kPart = 128;
+    const auto parts = [&](int b) { return Group{static_cast<int>(ceil_div<int64_t>(count(b), kPart))}; };
+    team.groups(size, parts, [&](Row part, const auto& tile) {
+      const int b = part.item;
       const int64_t row = rows ? rows[b] : b;
       const Source pages{page_table, row, 0, kMaxInt, kMaxInt};
-      tile.each(count(b), [&](int j) {
+      tile.each(lesser(count(b) - part.member * kPart, kPart), [&](int i) {
+        const int j = part.member * kPart + i;
         const int position = static_cast<int>(cache_seqlens[b]) + j;
         const int64_t page = page_table ? translated(team, pages, position / page_size, {}) : row;
         team.put(slots, 0, start(b) + j, page * page_size + position % page_size);

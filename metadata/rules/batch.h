@@ -10,6 +10,7 @@ enum class Mode : uint8_t { decode, idle, extend, draft_extend, draft_extend_v2,
 struct Batch {
   Requests requests;
   Mode mode = Mode::decode;
+  bool tree = false;  ///< A request's queries have different histories after a shared prefix.
   Input seq_lens, extend_lens, prefix_lens, encoder_lens;
   Branches branches;
   int draft_tokens = 0;
@@ -34,8 +35,16 @@ struct Batch {
   [[nodiscard]] LOCKSTEP_HD bool extends() const {
     return mode >= Mode::extend && mode <= Mode::draft_extend_v2;
   }
-  /// Whether a request's queries have different histories after a shared prefix.
-  [[nodiscard]] LOCKSTEP_HD bool is_tree() const { return mode >= Mode::draft_decode && branches.topk > 1; }
+
+  [[nodiscard]] LOCKSTEP_HD bool is_tree() const { return tree; }
+  /// The common case, for which the GPU has a smaller kernel.
+  [[nodiscard]] LOCKSTEP_HD bool is_plain() const { return !tree && chunk == 0 && !encoder_lens; }
+  /// Changes nothing in a plain batch, and tells the compiler that it is one.
+  LOCKSTEP_HD void assume_plain() {
+    tree = false;
+    chunk = 0;
+    encoder_lens.present = false;
+  }
 
   [[nodiscard]] LOCKSTEP_HD int length(int b) const { return static_cast<int>(seq_lens[b]); }
   [[nodiscard]] LOCKSTEP_HD int encoder(int b) const {
@@ -43,7 +52,7 @@ struct Batch {
   }
   /// The encoder's tokens in the decoder's first page.
   [[nodiscard]] LOCKSTEP_HD int leftpad(int b) const {
-    return encoder_lens ? encoder(b) % requests.page_size : 0;
+    return encoder_lens ? encoder(b) % requests.page.value : 0;
   }
 
   /// The queries of each request, or in a graph's draft extend the most that one may have.
@@ -67,7 +76,7 @@ struct Batch {
   /// The page table of request `b`, `width` entries of it, for a history of `keys` keys.
   [[nodiscard]] LOCKSTEP_HD Source pages(int b, int keys, int width) const {
     const int pad = leftpad(b);
-    return requests.strided(b, encoder(b) - pad, pad + keys, width, requests.page_size);
+    return requests.strided(b, encoder(b) - pad, pad + keys, width, requests.page);
   }
 
   /// `more(b, length, columns)` may check what else a request needs; `columns` are free after its length.
@@ -75,6 +84,7 @@ struct Batch {
   LOCKSTEP_HD Sizes survey(Team& team, int step, More more) const {
     return team.template survey<Sizes>(size(), [&](int b, Sizes& sizes) {
       const int context = requests.context;
+      requests.prefetch(team, b, length(b));
       const int source = encoder_lens ? checked_count(team, encoder_lens, b, 0, context, Cause::context) : 0;
       const int least = mode == Mode::idle || mode >= Mode::draft_decode ? 0 : 1;
       const int tokens =
@@ -85,7 +95,7 @@ struct Batch {
       sizes.lengths.add(tokens);
       sizes.queries.add(count);
       sizes.encoder.add(source);
-      sizes.spans.add(tokens + (encoder_lens ? source % requests.page_size : 0));
+      sizes.spans.add(tokens + (encoder_lens ? source % requests.page.value : 0));
       sizes.real_lengths.add(requests.is_real(b) ? tokens : 0);
       sizes.real_queries.add(requests.is_real(b) ? count : 0);
     });

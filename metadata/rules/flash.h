@@ -25,8 +25,8 @@ struct EncoderRecord {
     write_scan(team, cu_seqlens_k, batch.size(), length);
     const int width = requests.pages_for(encoder.max);
     team.table(batch.size(), width, [&](int b, const auto& tile) {
-      tile.copy(requests.strided(b, 0, length(b), width, requests.page_size),
-                requests.into(Pool::full, requests.page_size), {page_table, b});
+      tile.copy(requests.strided(b, 0, length(b), width, requests.page),
+                requests.into(Pool::full, requests.page), {page_table, b});
     });
   }
 };
@@ -54,7 +54,7 @@ struct FlashMetadata {
     measure_main(team, sizes.totals);
     if (batch.encoder_lens) encoder.measure(team, batch, sizes.totals.encoder);
     if (batch.is_tree()) expand.measure(team, batch);
-    if (swa_spec.page_table) measure_swa_spec(team, sizes.totals.lengths);
+    if (batch.is_tree() && swa_spec.page_table) measure_swa_spec(team, sizes.totals.lengths);
     if (batch.chunk > 0) sizes.local = local.measure(team, batch, sizes.totals);
     return sizes;
   }
@@ -115,9 +115,8 @@ struct FlashMetadata {
     const int width = requests.pages_for(longest);
     team.table(batch.size(), width, [&](int b, const auto& tile) {
       const Source pages = batch.pages(b, batch.length(b) + chained, width);
-      tile.copy(pages, requests.into(Pool::full, requests.page_size), {main.page_table, b});
-      if (swa_page_table)
-        tile.copy(pages, requests.into(Pool::window, requests.page_size), {swa_page_table, b});
+      tile.copy(pages, requests.into(Pool::full, requests.page), {main.page_table, b});
+      if (swa_page_table) tile.copy(pages, requests.into(Pool::window, requests.page), {swa_page_table, b});
     });
     const bool branches = batch.is_tree() && batch.mode == Mode::draft_decode;
     const auto keys = [&](int b) { return batch.leftpad(b) + batch.length(b) + chained; };

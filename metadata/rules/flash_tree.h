@@ -94,7 +94,7 @@ struct ExpandRecord : Record {
     const int tokens = batch.added(team.step);
     if (batch.requests.is_real(row.item)) {
       const Source slots = paths.branch(batch, row);
-      const Translation to_page = batch.requests.into(Pool::full, batch.requests.page_size);
+      const Translation to_page = batch.requests.into(Pool::full, batch.requests.page);
       if (batch.branches.own_pages()) {
         write_branch_pages(team, tile, slots, to_page, width(batch, team.step), {page_table, row.index});
       } else {

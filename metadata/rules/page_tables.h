@@ -16,9 +16,10 @@ struct DecodeTables {
 
   template <class Team>
   LOCKSTEP_HD Tally measure(Team& team) const {
-    const int64_t room = int64_t{pages} * requests.page_size;
+    const int64_t room = int64_t{pages} * requests.page.value;
     const Cause cause = room < requests.context ? Cause::table : Cause::context;
     const auto keys = team.template survey<Tally>(requests.size, [&](int b, Tally& tally) {
+      requests.prefetch(team, b, static_cast<int>(lesser<int64_t>(room, kMaxInt)));
       tally.add(checked_count(team, seq_lens, b, 0, lesser<int64_t>(room, requests.context) - delta, cause) +
                 delta);
       requests.check(team, b);
@@ -34,10 +35,9 @@ struct DecodeTables {
   LOCKSTEP_HD void write(Team& team, const Tally& /*keys*/) const {
     const auto keys = [&](int b) { return static_cast<int>(seq_lens[b]) + delta; };
     team.table(requests.size, pages, [&](int b, const auto& tile) {
-      const Source slots = requests.strided(b, 0, keys(b), pages, requests.page_size);
-      tile.copy(slots, requests.into(Pool::full, requests.page_size), {page_table, b});
-      if (swa_page_table)
-        tile.copy(slots, requests.into(Pool::window, requests.page_size), {swa_page_table, b});
+      const Source slots = requests.strided(b, 0, keys(b), pages, requests.page);
+      tile.copy(slots, requests.into(Pool::full, requests.page), {page_table, b});
+      if (swa_page_table) tile.copy(slots, requests.into(Pool::window, requests.page), {swa_page_table, b});
     });
     write_list(team, cache_seqlens, requests.size, keys);
     write_scan(team, cu_seqlens_k, requests.size, keys);
@@ -47,7 +47,8 @@ struct DecodeTables {
 /// draft_decode_set_expand_metadata.
 struct BranchTables {
   Input partial_lens, slots;
-  int size = 0, tokens = 0, topk = 1, page_size = 1;
+  int size = 0, tokens = 0, topk = 1;
+  Divisor page;
   Output cache_seqlens, page_table;
 
   static BranchTables bind(Binder& fields);
@@ -55,11 +56,11 @@ struct BranchTables {
   template <class Team>
   LOCKSTEP_HD Tally measure(Team& team) const {
     const auto partial = team.template survey<Tally>(size, [&](int b, Tally& tally) {
-      const int length = checked_count(team, partial_lens, b, 0, page_size - 1);
+      const int length = checked_count(team, partial_lens, b, 0, page.value - 1);
       if (b * topk < slots.rows) tally.add(length);
     });
     need_list(team, cache_seqlens, size * topk);
-    team.need(page_table, slots.rows, ceil_div(partial.max + tokens, page_size));
+    team.need(page_table, slots.rows, page.cover(partial.max + tokens));
     return partial;
   }
 
@@ -68,8 +69,8 @@ struct BranchTables {
     write_list(team, cache_seqlens, size * topk, [&](int z) { return tokens + partial_lens[z / topk]; });
     const auto steps = static_cast<int>(slots.columns);
     team.table(static_cast<int>(slots.rows), 1, [&](int z, const auto& tile) {
-      write_branch_pages(team, tile, {slots, z, 0, steps, steps}, {.page_size = page_size},
-                         page_table.columns, {page_table, z});
+      write_branch_pages(team, tile, {slots, z, 0, steps, steps}, {.page = page}, page_table.columns,
+                         {page_table, z});
     });
   }
 };
@@ -117,8 +118,8 @@ struct Columns {
   template <class Team>
   LOCKSTEP_HD int checked_length(Team& team, int b) const {
     const int first = starts ? checked_count(team, starts, b, 0, requests.context, Cause::context) : 0;
-    if (first % requests.page_size != 0)
-      team.report({Cause::page_multiple, starts.name, first, requests.page_size, 0, b});
+    if (first % requests.page.value != 0)
+      team.report({Cause::page_multiple, starts.name, first, requests.page.value, 0, b});
     const int count = checked_count(team, lens, b, 0, requests.context - first, Cause::context);
     requests.check(team, b);
     return count;
@@ -146,8 +147,8 @@ struct BlockIndices {
     const Requests& requests = columns.requests;
     team.table(requests.size, requests.pages_for(keys.max), [&](int b, const auto& tile) {
       const int length = columns.length(b);
-      tile.copy(requests.strided(b, columns.start(b), length, requests.pages_for(length), requests.page_size),
-                requests.into(Pool::full, requests.page_size), {table, b});
+      tile.copy(requests.strided(b, columns.start(b), length, requests.pages_for(length), requests.page),
+                requests.into(Pool::full, requests.page), {table, b});
     });
   }
 };

@@ -12,25 +12,33 @@ struct Requests {
   Input req_to_token, indices;
   int size = 0;
   int context = 0;  ///< The width of req_to_token.
-  int page_size = 1;
+  Divisor page;
   Variable real;  ///< Later requests pad a graph's batch.
   Translation to_window;
   int64_t slots = 0;
 
-  /// `page_size` and the mapping are for the rules that use them to bind.
+  /// `page` and the mapping are for the rules that use them to bind.
   static Requests bind(Binder& fields, int least = 1);
   void bind_mapping(Binder& fields);
 
   [[nodiscard]] LOCKSTEP_HD bool has_mapping() const { return to_window.mapping.present; }
   [[nodiscard]] LOCKSTEP_HD bool is_real(int b) const { return b < real.get(); }
-  [[nodiscard]] LOCKSTEP_HD int pages_for(int tokens) const {
-    return tokens > 0 ? (tokens - 1) / page_size + 1 : 0;
-  }
+  [[nodiscard]] LOCKSTEP_HD int pages_for(int tokens) const { return page.cover(tokens); }
 
   template <class Team>
   LOCKSTEP_HD void check(Team& team, int b) const {
     if (indices) checked(team, indices, b, 0, req_to_token.rows - 1, Cause::request);
     if (b == 0 && real.held) checked(team, real.held, 0, 0, size);
+  }
+
+  /// A hint, from a survey, that the first `columns` of request `b` will be copied. Its index may be invalid.
+  template <class Team>
+  LOCKSTEP_HD void prefetch(Team& team, int b, int columns) const {
+    constexpr int kEntriesInSector = 8;
+    if (page.value > kEntriesInSector || !team.prefetches(b)) return;
+    const int64_t row = indices[b];
+    if (0 <= row && row < req_to_token.rows)
+      team.prefetch({req_to_token, row, 0, lesser(columns, context)}, size);
   }
 
   /// The slots of `count` tokens of request `b`, from column `first` on.
@@ -40,14 +48,14 @@ struct Requests {
 
   /// Every `pitch`-th slot from column `first` on: `count` of them, as far as the row goes. The request has
   /// `length` tokens from there, and what follows them is leftovers.
-  [[nodiscard]] LOCKSTEP_HD Source strided(int b, int first, int length, int count, int pitch) const {
-    const auto steps = [pitch](int n) { return pitch == 1 || n <= 0 ? n : (n - 1) / pitch + 1; };
-    count = lesser(count, steps(context - first));
-    return {req_to_token, indices[b], first, count, is_real(b) ? lesser(steps(length), count) : 0, pitch};
+  [[nodiscard]] LOCKSTEP_HD Source strided(int b, int first, int length, int count, Divisor pitch) const {
+    count = lesser(count, pitch.cover(context - first));
+    return {req_to_token, indices[b], first, count, is_real(b) ? lesser(pitch.cover(length), count) : 0,
+            pitch.value};
   }
 
   /// To entries that count in `unit` slots. Without a mapping the window pool is the full one.
-  [[nodiscard]] LOCKSTEP_HD Translation into(Pool pool, int unit = 1) const {
+  [[nodiscard]] LOCKSTEP_HD Translation into(Pool pool, Divisor unit = {}) const {
     if (pool == Pool::full) return {slots, unit};
     return {to_window.slots, unit, to_window.mapping, to_window.mapping_size};
   }

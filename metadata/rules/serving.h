@@ -43,7 +43,7 @@ struct ServingMetadata {
     const auto need_pool = [&](const PoolTables& tables) {
       team.need(tables.page_table, size, width(totals.spans.max + batch.chained(steps - 1)));
       team.need(tables.tail_slots, queries,
-                batch.added(steps - 1) + (moves_partial_page() ? requests.page_size - 1 : 0));
+                batch.added(steps - 1) + (moves_partial_page() ? requests.page.value - 1 : 0));
       team.need(tables.store_slots, steps, queries);
     };
     need_pool(full);
@@ -115,13 +115,13 @@ struct ServingMetadata {
       const int b = row.item;
       const Source pages = batch.pages(b, keys(b), requests.pages_for(batch.leftpad(b) + keys(b)));
       for_pools([&](const PoolTables& tables, Pool pool) {
-        tile.copy(pages, requests.into(pool, requests.page_size), {tables.page_table, b});
+        tile.copy(pages, requests.into(pool, requests.page), {tables.page_table, b});
         if (!batch.is_tree()) write_new_slots(team, tile, row, tables.store_slots, pool);
       });
       if (!encoder_page_table) return;
       const int length = batch.encoder(b);
-      tile.copy(requests.strided(b, 0, length, requests.pages_for(length), requests.page_size),
-                requests.into(Pool::full, requests.page_size), {encoder_page_table, b});
+      tile.copy(requests.strided(b, 0, length, requests.pages_for(length), requests.page),
+                requests.into(Pool::full, requests.page), {encoder_page_table, b});
     });
   }
 

@@ -1,7 +1,5 @@
 #include "metadata/transform/host_team.h"
 
-#include <bit>
-
 #include "metadata/error.h"
 
 namespace lockstep::rules {
@@ -37,12 +35,8 @@ void write_entries(const Source& source, const Translation translation, Entry* t
   if (translation.mapping) {
     for (Entry& entry : entries) entry = static_cast<int>(translation.mapped(static_cast<int>(entry)));
   }
-  const auto page_size = static_cast<unsigned>(translation.page_size);
-  if (!std::has_single_bit(page_size)) {
-    for (Entry& entry : entries) entry = translation.page_of(static_cast<int>(entry));
-  } else if (page_size > 1) {
-    for (Entry& entry : entries) entry >>= std::countr_zero(page_size);
-  }
+  if (translation.page.value == 1) return;
+  for (Entry& entry : entries) entry = translation.page_of(static_cast<int>(entry));
 }
 
 /// Loops with no branch: a negative difference leaves its sign.

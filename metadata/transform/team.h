@@ -16,6 +16,7 @@
 //   table(rows, width, f(row, tile))   rows whose copies have at most `width` entries
 //   groups(n, group(i), f(Row, tile))  the same for items that differ in rows or width
 // and from anywhere: put(output, row, column, value), report(violation), and `step`, the draft step.
+// In a survey, prefetch(source, items) may start reads that a copy will need, where prefetches(item) holds.
 //
 // The GPU cuts a row into tiles and calls f once for each, with a warp. A tile offers:
 //   copy(source, translation, target)  its share of a copy

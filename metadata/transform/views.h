@@ -1,6 +1,7 @@
 // What a rule reads and writes: plain data, which a kernel takes by value.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 
 #include "metadata/index_array.h"
@@ -9,6 +10,23 @@
 namespace lockstep::rules {
 
 inline constexpr int kMaxInt = INT32_MAX;
+
+/// Division by a multiplication, for numbers from 0 to kMaxInt. A GPU has no instruction that divides.
+struct Divisor {
+  int value = 1;
+  int shift = 31;
+  uint32_t factor = 1U << 31;
+
+  static constexpr Divisor of(int value) {
+    const int shift = 31 + static_cast<int>(std::bit_width(static_cast<unsigned>(value - 1)));
+    return {value, shift, static_cast<uint32_t>(ceil_div<uint64_t>(uint64_t{1} << shift, value))};
+  }
+  [[nodiscard]] LOCKSTEP_HD int quotient(int n) const {
+    return static_cast<int>(uint64_t{static_cast<uint32_t>(n)} * factor >> shift);
+  }
+  /// Rounds up. It is 0 for a negative number too.
+  [[nodiscard]] LOCKSTEP_HD int cover(int n) const { return n > 0 ? quotient(n - 1) + 1 : 0; }
+};
 
 /// A list, which has `rows` entries and no columns, or a matrix.
 struct Input : IndexArray {
@@ -84,22 +102,27 @@ struct Source {
 /// The step from a slot to a table's entry: first into the window pool, then to a page.
 struct Translation {
   int64_t slots = int64_t{kMaxInt} + 1;  ///< A valid slot is below this.
-  int page_size = 1;
-  IndexArray mapping;
+  Divisor page;
+  IndexArray mapping;  ///< Contiguous.
   int mapping_size = 0;
 
   [[nodiscard]] LOCKSTEP_HD bool accepts(int64_t slot) const {
     return static_cast<uint64_t>(slot) < static_cast<uint64_t>(slots);
   }
   /// Slot -1 takes the mapping's last entry. A leftover beyond the mapping is unmapped, which is slot 0.
+  template <class Entry>
+  [[nodiscard]] LOCKSTEP_HD Entry mapped_as(int slot) const {
+    const auto index = static_cast<uint32_t>(slot == -1 ? mapping_size - 1 : slot);
+    return index < static_cast<uint32_t>(mapping_size) ? static_cast<const Entry*>(mapping.data)[index] : 0;
+  }
   [[nodiscard]] LOCKSTEP_HD int64_t mapped(int slot) const {
-    const int index = slot == -1 ? mapping_size - 1 : slot;
-    return static_cast<uint32_t>(index) < static_cast<uint32_t>(mapping_size) ? mapping[index] : 0;
+    return mapping.wide ? mapped_as<int64_t>(slot) : mapped_as<int32_t>(slot);
   }
   static LOCKSTEP_HD bool accepts_mapped(int64_t slot) { return static_cast<uint64_t>(slot) <= kMaxInt; }
   /// Rounds down, as Python does.
   [[nodiscard]] LOCKSTEP_HD int page_of(int slot) const {
-    return slot >= 0 ? slot / page_size : ~(~slot / page_size);
+    const int sign = slot >> 31;
+    return page.quotient(slot ^ sign) ^ sign;
   }
 
   LOCKSTEP_HD int operator()(int64_t slot) const {

@@ -37,6 +37,9 @@ LayerPlan draw_layer(Trial& trial, const Model& model) {
   if (trial.one_in("fp8", 4)) {
     trial.tag("fp8");
     plan.cache_dtype = DType::e4m3;
+    // The GPU needs rows that start at multiples of 16 bytes.
+    plan.latent = round_up(plan.latent, 16);
+    plan.width = plan.latent > 0 ? plan.latent + 16 : round_up(plan.width, 16);
   }
   plan.cap = trial.pick("cap", {0.0, 0.0, 2.0});
   if (plan.type != audit::LayerType::cross) plan.temperature_len = trial.pick("temperature", {0, 0, 4});

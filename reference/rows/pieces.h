@@ -60,11 +60,30 @@ struct Element {
     if constexpr (kType == DType::f32) {
       return {value != value ? kNanBits : bits_of(value)};
     } else {
-      return {static_cast<decltype(bits)>(narrow(kType, value))};
+      return {static_cast<decltype(bits)>(narrowed(value))};
     }
   }
   [[nodiscard]] LOCKSTEP_HD float value() const {
     return kType == DType::f32 ? float_of(bits) : widen(kType, bits);
+  }
+
+ private:
+  /// The GPU's conversions round as `narrow` does, but its e4m3 one saturates.
+  static LOCKSTEP_HD uint32_t narrowed(float value) {
+#ifdef __CUDA_ARCH__
+    constexpr float kLargestE4m3Tie = 464;
+    uint16_t result;
+    if constexpr (kType == DType::bf16) asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    if constexpr (kType == DType::f16) asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result) : "f"(value));
+    if constexpr (kType == DType::e4m3) {
+      asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %1;" : "=h"(result) : "f"(value));
+      if (fabsf(value) > kLargestE4m3Tie) result |= 1;
+      if (value != value) result = 0x7f;
+    }
+    return result;
+#else
+    return narrow(kType, value);
+#endif
   }
 };
 

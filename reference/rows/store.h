@@ -80,7 +80,7 @@ struct Store {
     if constexpr (kFrom == kTo) {
       return given;
     } else {
-      return Element<kTo>::of(round_to(kFrom, given.value() / divisor));
+      return Element<kTo>::of(Element<kFrom>::of(given.value() / divisor).value());
     }
   }
 };

@@ -125,6 +125,16 @@ TEST_CASE("an idle batch with no request has no metadata", "[metadata]") {
                 "req_pool_indices has 0 entries");
 }
 
+TEST_CASE("division by a multiplication is exact", "[metadata]") {
+  int wrong = 0;
+  for (int value = 1; value <= 1 << 20; value += value / 64 + 1) {
+    const int last = INT32_MAX / value * value;
+    for (const int n : {0, value - 1, value, last - 1, last, INT32_MAX})
+      wrong += rules::Divisor::of(value).quotient(n) == n / value ? 0 : 1;
+  }
+  CHECK(wrong == 0);
+}
+
 TEST_CASE("the split rule's logarithm is correctly rounded", "[metadata]") {
   int wrong = 0;
   for (int length = 128; length < 1 << 20; ++length) {

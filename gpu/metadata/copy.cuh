@@ -1,0 +1,85 @@
+// One warp's copy of a tile of indices. Every rule calls the same function, which keeps the kernels small.
+#pragma once
+
+#include "gpu/metadata/block.cuh"
+
+namespace lockstep::gpu::metadata {
+
+inline constexpr int kEntriesPerLane = 16;
+inline constexpr int kTileWidth = kLanes * kEntriesPerLane;
+
+struct TileCopy {
+  const char* from;  ///< Null stands for zeros.
+  char* to;
+  unsigned pitch;  ///< Of `from`, in bytes.
+  int count;
+  bool wide_from, wide_to;
+};
+
+/// Each stage handles all of a lane's entries before the next begins, so that their loads overlap.
+template <int kCount>
+struct LaneEntries {
+  int entries[kCount] = {};
+  unsigned largest = 0;  ///< Of the slots.
+  unsigned excess = 0;   ///< Not 0 if some value does not fit in 31 bits.
+
+  /// A lane past the end reads the last entry again, which spares it a branch.
+  template <class Entry>
+  __device__ __forceinline__ void load(const TileCopy& job) {
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      const unsigned j = lesser(u * kLanes + lane_id(), job.count - 1);
+      set(u, __ldg(reinterpret_cast<const Entry*>(job.from + uint64_t{j} * job.pitch)));
+    }
+#pragma unroll
+    for (const int entry : entries) largest = greater<unsigned>(largest, entry);
+  }
+
+  template <class Entry>
+  __device__ __forceinline__ void map(const rules::Translation& translation) {
+    __builtin_assume(__isGlobal(translation.mapping.data));
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) set(u, int64_t{translation.mapped_as<Entry>(entries[u])});
+  }
+
+  template <class Entry>
+  __device__ __forceinline__ void store(const TileCopy& job) const {
+    __builtin_assume(__isGlobal(job.to));
+    Entry* to = reinterpret_cast<Entry*>(job.to) + lane_id();
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      if (u * kLanes < job.count - lane_id()) to[u * kLanes] = entries[u];
+    }
+  }
+
+  __device__ __forceinline__ void set(int u, int32_t value) { entries[u] = value; }
+  __device__ __forceinline__ void set(int u, int64_t value) {
+    entries[u] = static_cast<int>(value);
+    excess |= static_cast<unsigned>(value >> 32) | (static_cast<unsigned>(value) & 0x80000000U);
+  }
+
+  __device__ __forceinline__ bool copy(const TileCopy& job, const rules::Translation& translation) {
+    if (job.from != nullptr) job.wide_from ? load<int64_t>(job) : load<int32_t>(job);
+    if (translation.mapping) translation.mapping.wide ? map<int64_t>(translation) : map<int32_t>(translation);
+    if (translation.page.value > 1) {
+#pragma unroll
+      for (int& entry : entries) entry = translation.page_of(entry);
+    }
+    job.wide_to ? store<int64_t>(job) : store<int32_t>(job);
+    return excess == 0 && translation.accepts(largest);
+  }
+};
+
+/// False if one of this lane's entries is no valid slot, which may or may not be a leftover.
+inline __device__ __noinline__ bool copy_tile(const TileCopy job, const rules::Translation translation) {
+  constexpr int kFew = 4;
+  if (job.count <= kFew * kLanes) return LaneEntries<kFew>().copy(job, translation);
+  return LaneEntries<kEntriesPerLane>().copy(job, translation);
+}
+
+/// The address and the size are multiples of 16.
+__device__ __forceinline__ void prefetch_to_l2(uintptr_t address, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
+
+}  // namespace lockstep::gpu::metadata
