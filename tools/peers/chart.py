@@ -5,7 +5,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter, ScalarFormatter
+from matplotlib.ticker import ScalarFormatter
 
 from .libraries import CUDNN, FA3_CHOSEN, FA3_FIXED, FLASHINFER, LOCKSTEP
 from .results import RECORDED, Results, Timing
@@ -44,7 +44,7 @@ def draw(results: Results, page: int, path: Path) -> None:
         _panel(axes, [t for t in results.select(prefill=axes is prefill) if t.page == page], title)
     decode.set_xscale("log", subs=[2, 5])
     decode.xaxis.set_major_formatter(ScalarFormatter())
-    decode.xaxis.set_minor_formatter(NullFormatter())
+    decode.xaxis.set_minor_formatter(ScalarFormatter())
     prefill.set_xlim(left=0)
     handles = {h.get_label(): h for axes in (decode, prefill) for h in axes.get_legend_handles_labels()[0]}
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=len(handles), frameon=False)

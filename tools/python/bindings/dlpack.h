@@ -1,4 +1,4 @@
-// DLPack's table of C functions, through which PyTorch 2.11 and later describe a tensor in nanoseconds.
+// DLPack's table of C functions, through which recent PyTorch releases describe a tensor in nanoseconds.
 #pragma once
 
 #include "metadata/tensor.h"

@@ -75,7 +75,7 @@ def flash_attn_with_kvcache(
     No value of `num_splits` changes the bits.
     """
     no_rotary = rotary_cos is rotary_sin is rotary_seqlens is None
-    no_extras = scheduler_metadata is pack_gqa is score_mod is aux_tensors is None
+    no_extras = scheduler_metadata is None and pack_gqa is None and score_mod is None and aux_tensors is None
     if not (no_rotary and no_extras) or only_qv or sm_margin or ver not in (3, 4):
         _refuse(locals())
     if cache_seqlens is None and page_table is not None:
@@ -126,7 +126,7 @@ def flash_attn_varlen_func(
 
     `max_seqlen_q` and `max_seqlen_k` are required, as in SGLang, but their values never change the result.
     """
-    no_extras = seqused_q is pack_gqa is score_mod is aux_tensors is None
+    no_extras = seqused_q is None and pack_gqa is None and score_mod is None and aux_tensors is None
     if not no_extras or only_qv or sm_margin or ver not in (3, 4):
         _refuse(locals())
     if max_seqlen_q is None or max_seqlen_k is None:

@@ -129,6 +129,15 @@ def test_the_command_line_takes_the_name():
     )
 
 
+def test_it_can_stand_in_for_fa3(monkeypatch):
+    server = Server(["full"], topk=2)
+    server.runner.server_args.attention_backend = "fa3"
+    factory = DraftBackendFactory(server.runner.server_args, server.runner, 2, STEPS)
+    assert type(factory.create_decode_backend()).__name__ == "FlashAttentionMultiStepBackend"
+    monkeypatch.setenv("LOCKSTEP_REPLACES_FA3", "1")
+    assert type(factory.create_decode_backend()).__name__ == "LockstepDraftBackend"
+
+
 def test_the_wheel_publishes_the_plugin():
     plugins = importlib.metadata.entry_points(group="sglang.srt.plugins", name="lockstep")
     assert [plugin.load() for plugin in plugins] == [lockstep_attn.sglang.register]
