@@ -49,11 +49,11 @@ void require_workspace(const Tensor& workspace) {
           workspace.bytes(), kMinWorkspaceBytes);
 }
 
-/// Thin tiles, if no sequence is expected to have more rows.
-int tile_rows_for(const AttentionProblem& p, const Hints& hints, const Geometry& geometry) {
+/// For each KV head. It need not be right.
+int64_t most_rows(const AttentionProblem& p, const Hints& hints) {
   int64_t queries = p.cu_seqlens_q ? p.tokens - lesser(p.batch, p.tokens) + 1 : p.queries;
   if (p.cu_seqlens_q && hints.max_seqlen_q > 0) queries = lesser<int64_t>(hints.max_seqlen_q, p.tokens);
-  return queries * p.group <= kThinRows ? kThinRows : geometry.max_tile_rows();
+  return queries * p.group;
 }
 
 void divide_workspace(Params& params, const Tensor& workspace, int value_width) {
@@ -99,6 +99,7 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
 
   const HeadClass head_class = head_class_of(p);
   const Geometry geometry = geometry_of(head_class);
+  const int64_t rows = most_rows(p, hints);
   Params params{};
   params.problem = p;
   params.q_strides = query_strides(p, p.q, "q");
@@ -107,7 +108,7 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   params.v_strides = slot_strides(p, p.v, "v_cache");
   params.policy = {
       .grid = grid_of(p),
-      .tile_rows = tile_rows_for(p, hints, geometry),
+      .tile_rows = rows <= kThinRows ? kThinRows : geometry.max_tile_rows(),
       .workers = workers,
       .by_workers = Divisor(workers),
       .forced_parts = hints.num_splits > 1 ? static_cast<int>(lesser<int64_t>(hints.num_splits, 1 << 16)) : 0,
@@ -118,6 +119,7 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   add_tensor_maps(params);
   params.idle_group_widens =
       p.k.dtype == DType::e4m3 && !geometry.latent && params.policy.tile_rows == kThinRows;
+  params.keys_read_once = rows <= geometry.max_tile_rows() && !p.tail_lens;
   params.ordinary = is_ordinary(p, params.policy);
 
   (p.compute_type == DType::bf16 ? launch<DType::bf16> : launch<DType::f16>)(head_class, params, stream);

@@ -10,7 +10,7 @@ constexpr int kCombineThreads = 128;
 
 struct CombineParams {
   AttentionProblem problem;
-  WorkspaceHeader* header;
+  const WorkspaceHeader* header;
   Pool pool;
   int slot_width, most_rows;
 };
@@ -19,8 +19,8 @@ struct CombineParams {
 template <int kColumns, int kParts>
 class RowFolder {
  public:
-  __device__ __forceinline__ RowFolder(const CombineParams& params, const SplitRow& row, int first_column)
-      : params_(params), row_(row), column_(first_column + threadIdx.x % 32 * kColumns) {}
+  __device__ __forceinline__ RowFolder(const CombineParams& params, const SplitRow& row, int first_index)
+      : params_(params), row_(row), index_(first_index + threadIdx.x % 32 * kColumns) {}
 
   __device__ __forceinline__ void run() {
     Batch next = read(0);
@@ -50,9 +50,9 @@ class RowFolder {
     const int slot = row_.first_slot + first * row_.slot_stride;
     if (lane < kParts && first + lane < row_.parts)
       batch.normaliser = params_.pool.normalisers[slot + lane * row_.slot_stride];
-    const float* from = params_.pool.outputs + int64_t{slot} * params_.slot_width + column_;
+    const float* from = params_.pool.outputs + int64_t{slot} * params_.slot_width + index_;
     const int64_t stride = int64_t{row_.slot_stride} * params_.slot_width;
-    const int count = column_ < params_.slot_width ? row_.parts - first : 0;
+    const int count = index_ < params_.slot_width ? row_.parts - first : 0;
 #pragma unroll
     for (int n = 0; n < kParts; ++n) {
       if (n < count) batch.parts[n] = *reinterpret_cast<const Columns*>(from + n * stride);
@@ -81,27 +81,26 @@ class RowFolder {
 
   __device__ __forceinline__ void write() const {
     const AttentionProblem& p = params_.problem;
-    if (column_ >= p.out.width) return;
     const Finish finish = finish_row(p, row_.sequence, row_.head, total_);
-    struct alignas(2 * kColumns) {
-      uint16_t bits[kColumns];
-    } rounded;
+    char* out = p.out.at(row_.sequence, row_.row, row_.head);
 #pragma unroll
-    for (int c = 0; c < kColumns; ++c) {
-      const float value = finish(folded_[c]);
-      rounded.bits[c] = p.compute_type == DType::bf16 ? ptx::narrow_pair<DType::bf16>(value, 0)
-                                                      : ptx::narrow_pair<DType::f16>(value, 0);
+    for (int c = 0; c < kColumns; c += 2) {
+      const float first = finish(folded_[c]);
+      const float second = finish(folded_[lesser(c + 1, kColumns - 1)]);
+      const uint32_t pair = p.compute_type == DType::bf16 ? ptx::narrow_pair<DType::bf16>(first, second)
+                                                          : ptx::narrow_pair<DType::f16>(first, second);
+      const int column = pooled_column(index_ + c);
+      using Stored = std::conditional_t<kColumns == 1, uint16_t, uint32_t>;
+      if (column < p.out.width) *reinterpret_cast<Stored*>(out + 2 * column) = static_cast<Stored>(pair);
     }
-    *reinterpret_cast<decltype(rounded)*>(p.out.at(row_.sequence, row_.row, row_.head) + 2 * column_) =
-        rounded;
-    if (column_ == 0 && p.lse.data != nullptr) {
+    if (index_ == 0 && p.lse.data != nullptr) {
       *reinterpret_cast<float*>(p.lse.at(row_.sequence, row_.row, row_.head)) = finish.lse;
     }
   }
 
   const CombineParams& params_;
   SplitRow row_;
-  int column_;
+  int index_;  ///< Of this thread's first column in a slot.
   Normaliser total_;
   float folded_[kColumns] = {};
 };
@@ -114,21 +113,17 @@ __global__ void __launch_bounds__(kCombineThreads)
   const int per_row = ceil_div(params.problem.out.width, 32 * kColumns);
   int unit = blockIdx.x * kWarps + threadIdx.x / 32;
   int row = unit / per_row;
-  [[maybe_unused]] const CombineParams& params_ = params;
-  if (blockIdx.x < 132) TRACE(16);
   ptx::wait_for_previous_kernel();
-  if (blockIdx.x < 132) TRACE(17);
   // The first entry is read along with the count. It is in bounds even if it is not in use.
   SplitRow split = params.pool.rows[lesser(row, params.most_rows - 1)];
   const int rows = params.header->split_rows;
   while (row < rows) {
-    const int first_column = (unit - row * per_row) * 32 * kColumns;
+    const int first_index = (unit - row * per_row) * 32 * kColumns;
     const SplitRow current = split;
     unit += gridDim.x * kWarps;
     row = unit / per_row;
     if (row < rows) split = params.pool.rows[row];
-    RowFolder<kColumns, kParts>(params, current, first_column).run();
-    if (blockIdx.x < 132) TRACE(18);
+    RowFolder<kColumns, kParts>(params, current, first_index).run();
   }
 }
 

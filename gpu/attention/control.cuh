@@ -42,9 +42,10 @@ struct alignas(16) Step {
     first = 8,
     last = 16,
     boxed = 32,  ///< The copy engine fetches it.
-    // Two orders are not steps.
-    queries = 64,
-    stop = 128,
+    whole = 64,  ///< Every key has a slot.
+                 // Two orders are not steps.
+    queries = 128,
+    stop = 256,
   };
   static constexpr int kEveryQuery = -1;
 
@@ -124,19 +125,6 @@ __device__ __forceinline__ void arrive_as_warp(ptx::Barrier& barrier) {
 }
 
 enum NamedBarrier : int { kFirstTurn = 1, kSecondTurn, kWeightsFull, kWeightsEmpty };
-
-#ifdef X_TRACE
-#define TRACE(n)                                                        \
-  do {                                                                  \
-    if (threadIdx.x % 128 == 0 || threadIdx.x == 32) {                  \
-      unsigned t;                                                       \
-      asm volatile("mov.u32 %0, %%globaltimer_lo;" : "=r"(t));          \
-      ((unsigned*)params_.header)[4500000 + blockIdx.x * 32 + (n)] = t; \
-    }                                                                   \
-  } while (0)
-#else
-#define TRACE(n)
-#endif
 
 /// The block's shared memory.
 struct Shared {

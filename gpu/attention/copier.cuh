@@ -12,24 +12,29 @@ class Copier {
   __device__ __forceinline__ Copier(const Params& params, int warp)
       : params_(params), p_(params.problem), control_(Shared{params.shared}.control()), warp_(warp) {}
 
+  /// A block's V is needed along with the next block's K, and later than it. So within an item V is held
+  /// back.
   __device__ __forceinline__ void run() {
+    int held = 0;
+    RingPosition value_slot;
 #pragma unroll 1
     for (RingPosition slot;; slot.advance(kOrderSlots)) {
       control_.order(slot.index).full.wait(slot.parity);
       const Order& order = control_.orders[slot.index];
       const uint32_t flags = uniform(order.step.flags);
-      if ((flags & Step::boxed) != 0) {
-        fetch_keys(order);
-      } else if ((flags & (Step::queries | Step::stop)) == 0) {
-        gather_keys(order);
-      } else if ((flags & Step::queries) != 0) {
+      if ((flags & Step::stop) != 0) break;
+      if ((flags & Step::queries) != 0) {
         gather_queries(order);
-        TRACE(6);
-      } else {
-        break;
+        finish_order(value_slot);
+        continue;
       }
-      if ((flags & Step::first) != 0) TRACE(5);
-      arrive_as_warp(control_.order(slot.index).empty);
+      load_keys(order, flags);
+      const int to_hold = kLatent || (flags & (Step::first | Step::last)) != 0 ? 0 : 1;
+#pragma unroll 1
+      for (++held; held > to_hold; --held) {
+        load_values(control_.orders[value_slot.index]);
+        finish_order(value_slot);
+      }
     }
     wait_for_copies();
   }
@@ -47,62 +52,57 @@ class Copier {
   using QueryCopy = TileCopy<kWarpgroupRows, kKeyWidth>;
   using LatentQueryCopy = TileCopy<kWarpgroupRows, kValueWidth>;
 
+  __device__ __forceinline__ void finish_order(RingPosition& slot) const {
+    arrive_as_warp(control_.order(slot.index).empty);
+    slot.advance(kOrderSlots);
+  }
+
   // In the latent form a stage holds V and then K, under K's barriers. Q likewise holds qv and then q.
-  [[nodiscard]] __device__ __forceinline__ uint32_t key_tile() const {
-    return Shared::address(params_.shared.keys + ring_.index * kKBytes + (kLatent ? ValueCopy::kBytes : 0));
-  }
-  [[nodiscard]] __device__ __forceinline__ uint32_t value_tile() const {
-    return Shared::address(kLatent ? params_.shared.keys + ring_.index * kKBytes
-                                   : params_.shared.values + ring_.index * kVBytes);
-  }
-
-  __device__ __forceinline__ void fetch_keys(const Order& order) {
-    Channel& k = control_.k(ring_.index);
-    Channel& v = control_.v(ring_.index);
-    k.empty.wait(ring_.parity ^ 1);
-    if (ptx::elect_one()) {
-      KeyCopy::fetch_boxes(key_tile(), params_.k_map, params_.box_rows, order, warp_, k.full);
-      if constexpr (kLatent)
-        ValueCopy::fetch_boxes(value_tile(), params_.v_map, params_.box_rows, order, warp_, k.full);
-      if (warp_ == kSender) control_.steps[ring_.index] = order.step;
-      k.full.arrive_expecting(warp_ == kSender ? kKBytes : 0);
-    }
-    if constexpr (!kLatent) {
-      __syncwarp();
-      v.empty.wait(ring_.parity ^ 1);
-      if (ptx::elect_one()) {
-        ValueCopy::fetch_boxes(value_tile(), params_.v_map, params_.box_rows, order, warp_, v.full);
-        v.full.arrive_expecting(warp_ == kSender ? kVBytes : 0);
-      }
-    }
-    ring_.advance(params_.shared.stages);
+  __device__ __forceinline__ void load_keys(const Order& order, uint32_t flags) {
+    const int stage = key_ring_.index;
+    Channel& channel = control_.k(stage);
+    channel.empty.wait(key_ring_.parity ^ 1);
+    if (warp_ == kSender && ptx::elect_one()) control_.steps[stage] = order.step;
+    const int tile = params_.shared.keys + stage * kKBytes + (kLatent ? ValueCopy::kBytes : 0);
+    fill<KeyCopy>(Shared::address(tile), p_.k, params_.k_strides, params_.k_map, order, flags, channel);
+    if constexpr (!kLatent) signal(channel, flags, kKBytes);
+    key_ring_.advance(params_.shared.stages);
   }
 
-  __device__ __forceinline__ void gather_keys(const Order& order) {
-    Channel& k = control_.k(ring_.index);
-    Channel& v = kLatent ? k : control_.v(ring_.index);
-    const bool widens = p_.k.dtype == DType::e4m3 && !params_.idle_group_widens;
-    const auto signal = [&](Channel& channel) {
-      if (!widens) arrive_after_copies(params_.idle_group_widens ? channel.landed : channel.full);
-    };
-    const int kv_head = order.kv_head;
-    k.empty.wait(ring_.parity ^ 1);
-    KeyCopy::gather(key_tile(), {p_.k, params_.k_strides, p_.k.at(0, 0, kv_head), order.slots},
-                    p_.by_page_size);
-    if (warp_ == kSender && ptx::elect_one()) control_.steps[ring_.index] = order.step;
-    if constexpr (!kLatent) {
-      signal(k);
-      if (widens) widen<KeyCopy>(key_tile(), k.full);
-      v.empty.wait(ring_.parity ^ 1);
+  __device__ __forceinline__ void load_values(const Order& order) {
+    const uint32_t flags = uniform(order.step.flags);
+    const int stage = value_ring_.index;
+    Channel& channel = kLatent ? control_.k(stage) : control_.v(stage);
+    if constexpr (!kLatent) channel.empty.wait(value_ring_.parity ^ 1);
+    const int tile =
+        kLatent ? params_.shared.keys + stage * kKBytes : params_.shared.values + stage * kVBytes;
+    fill<ValueCopy>(Shared::address(tile), p_.v, params_.v_strides, params_.v_map, order, flags, channel);
+    signal(channel, flags, kLatent ? kKBytes : kVBytes);
+    value_ring_.advance(params_.shared.stages);
+  }
+
+  template <class Copy>
+  __device__ __forceinline__ void fill(uint32_t tile, const Vectors& cache, const SlotStrides& strides,
+                                       const CUtensorMap& map, const Order& order, uint32_t flags,
+                                       Channel& channel) const {
+    const auto policy = ptx::CachePolicy::of(params_.keys_read_once);
+    if ((flags & Step::boxed) != 0) {
+      if (ptx::elect_one())
+        Copy::fetch_boxes(tile, map, params_.box_rows, order, warp_, channel.full, policy);
+      return;
     }
-    ValueCopy::gather(value_tile(), {p_.v, params_.v_strides, p_.v.at(0, 0, kv_head), order.slots},
-                      p_.by_page_size);
-    signal(v);
-    if (widens) {
-      if constexpr (kLatent) widen<KeyCopy>(key_tile());
-      widen<ValueCopy>(value_tile(), v.full);
-    }
-    ring_.advance(params_.shared.stages);
+    Copy::gather(
+        tile,
+        {cache, strides, cache.at(0, 0, order.kv_head), order.slots, (flags & Step::whole) != 0, policy},
+        p_.by_page_size);
+    if (cache.dtype == DType::e4m3 && !params_.idle_group_widens) widen<Copy>(tile);
+  }
+
+  __device__ __forceinline__ void signal(Channel& channel, uint32_t flags, int box_bytes) const {
+    if ((flags & Step::boxed) == 0)
+      return arrive_after_copies(params_.idle_group_widens ? channel.landed : channel.full);
+    __syncwarp();
+    if (ptx::elect_one()) channel.full.arrive_expecting(warp_ == kSender ? box_bytes : 0);
   }
 
   __device__ __forceinline__ void gather_queries(const Order& order) {
@@ -111,9 +111,10 @@ class Copier {
     const bool packed = p_.q.dtype == DType::e4m3;
     control_.q().empty.wait(q_parity_ ^= 1);
     if constexpr (kLatent) {
-      LatentQueryCopy::gather(
-          Shared::address(0),
-          {p_.qv, params_.qv_strides, p_.qv.at(where.begin, where.end, head), order.slots}, p_.by_page_size);
+      LatentQueryCopy::gather(Shared::address(0),
+                              {p_.qv, params_.qv_strides, p_.qv.at(where.begin, where.end, head), order.slots,
+                               false, ptx::CachePolicy::of(false)},
+                              p_.by_page_size);
       if (packed) widen<LatentQueryCopy>(Shared::address(0));
     }
     const int lists = kLatent || uniform(where.owner) > kWarpgroupRows ? 2 : 1;
@@ -122,13 +123,15 @@ class Copier {
       const uint32_t tile = Shared::address(list * (kLatent ? LatentQueryCopy::kBytes : kQBytes));
       QueryCopy::gather(tile,
                         {p_.q, params_.q_strides, p_.q.at(where.begin, where.end, head),
-                         order.slots + list * kWarpgroupRows},
+                         order.slots + list * kWarpgroupRows, false, ptx::CachePolicy::of(false)},
                         p_.by_page_size);
       if (packed) widen<QueryCopy>(tile);
     }
     arrive_after_copies(control_.q().full);
   }
 
+  /// The tensor cores read what cp.async wrote with no proxy fence: the barrier completes only once it has
+  /// landed.
   __device__ __forceinline__ static void arrive_after_copies(ptx::Barrier& barrier) {
     barrier.expect_copies();
     arrive_as_warp(barrier);
@@ -145,12 +148,6 @@ class Copier {
     Copy::template widen<kType, kCopyThreads>(tile, fresh_thread() - 32);
   }
 
-  template <class Copy>
-  __device__ __forceinline__ static void widen(uint32_t tile, ptx::Barrier& full) {
-    widen<Copy>(tile);
-    arrive_as_warp(full);
-  }
-
   /// The warp that passes each step on. With two boxes to a block it has nothing else to do.
   static constexpr int kSender = 2;
 
@@ -158,7 +155,7 @@ class Copier {
   const AttentionProblem& p_;
   Control& control_;
   int warp_;
-  RingPosition ring_;
+  RingPosition key_ring_, value_ring_;
   int q_parity_ = 0;
 };
 

@@ -3,10 +3,6 @@
 
 #include "gpu/attention/params.h"
 
-#ifndef X_FOLD_SHARED
-#define X_FOLD_SHARED 1
-#endif
-
 namespace lockstep::gpu::attention {
 
 /// In the first warpgroup one warp plans and three copy. The other two warpgroups compute.
@@ -52,8 +48,7 @@ struct Geometry {
 };
 
 LOCKSTEP_HD constexpr Geometry geometry_of(HeadClass head_class) {
-  return {shape_of(head_class), head_class == HeadClass::latent,
-          X_FOLD_SHARED && head_class <= HeadClass::h128};
+  return {shape_of(head_class), head_class == HeadClass::latent, head_class <= HeadClass::h128};
 }
 
 }  // namespace lockstep::gpu::attention

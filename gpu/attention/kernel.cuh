@@ -6,10 +6,6 @@
 #include "gpu/attention/planner.cuh"
 #include "gpu/overlapped_launch.cuh"
 
-#ifndef X_REGS
-#define X_REGS 56
-#endif
-
 namespace lockstep::gpu::attention {
 
 __device__ __forceinline__ void prefetch_tensor_maps(const Params& params) {
@@ -29,21 +25,15 @@ __device__ __forceinline__ void prefetch_lengths(const AttentionProblem& p) {
 template <HeadClass kClass, DType kType>
 __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_constant__ Params params) {
   // A block starts with 168 registers a thread, which the three warpgroups then share out.
-  constexpr int kLoaderRegisters = kClass <= HeadClass::h192 ? X_REGS : 56;
+  constexpr int kLoaderRegisters = 56;
   constexpr int kMainloopRegisters = (3 * 168 - kLoaderRegisters) / 2;
 
   Control& control = Shared{params.shared}.control();
-  if (threadIdx.x == 0) {
-    [[maybe_unused]] const Params& params_ = params;
-    TRACE(0);
-  }
   control.init(params, threadIdx.x);
   prefetch_tensor_maps(params);
   __syncthreads();
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();
-  [[maybe_unused]] const Params& params_ = params;
-  if (threadIdx.x == 0) TRACE(1);
 
   const int warp = uniform(threadIdx.x / 32);
   if (warp < 4) {

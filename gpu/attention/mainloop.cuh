@@ -5,13 +5,6 @@
 #include "gpu/attention/tile_copy.cuh"
 #include "gpu/ptx/wgmma.cuh"
 
-#ifndef X_TURNS
-#define X_TURNS 1
-#endif
-#ifndef X_EARLY
-#define X_EARLY 0
-#endif
-
 namespace lockstep::gpu::attention {
 
 template <HeadClass kClass, DType kType>
@@ -47,7 +40,6 @@ class Mainloop {
                        kVBytes = kGeometry.v_bytes();
   static constexpr int kPanelBytes = kBlock * ptx::kPanelRowBytes;
   static constexpr int kQPanelBytes = kWarpgroupRows * ptx::kPanelRowBytes;
-  static constexpr bool kPreparesEarly = X_EARLY || kColumns > 128;
   using Scores = typename Softmax<kBlock>::Scores;
   using Weights = typename Softmax<kBlock>::Weights;
   using Out = Output<kClass, kType>;
@@ -58,12 +50,9 @@ class Mainloop {
     Out out(params_, warpgroup_);
     Scores s;
     Weights weights;
-    TRACE(8);
     const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
-    TRACE(9);
     wait_for_queries();
     wait_for_keys();
-    TRACE(10);
     start_scores(s);
     Step step = read_step();
     finish<0>(s);
@@ -75,15 +64,12 @@ class Mainloop {
     } else {
       take_blocks<Form::plain>(item, rows, both, step, s, softmax, weights, out);
     }
-    if (!kPreparesEarly) prepare(out, item, rows, softmax, step);
     control_.v(ring_.index).full.wait(ring_.parity);
     start_output(out, weights, ring_.index, step);
     finish<0>(out.o);
     release(control_.v(ring_.index));
     ring_.advance(params_.shared.stages);
-    TRACE(13);
     out.finish(item, rows, softmax.open, 0);
-    TRACE(14);
   }
 
   /// From the first block's scores to the last block's weights. A block's softmax runs while the tensor cores
@@ -94,31 +80,25 @@ class Mainloop {
                                               Out& out) {
     softmax.template take<kForm>(params_.problem, item, rows, step, s);
     softmax.template round<kType>(s, weights);
-    TRACE(12);
     while (!step.has(Step::last)) {
       const Step previous = step;
       const RingPosition values = ring_;
       ring_.advance(params_.shared.stages);
       wait_for_keys();
-      if (X_TURNS && both) ptx::named_sync<2 * kWarpgroup>(kFirstTurn + warpgroup_);
+      if (both) ptx::named_sync<2 * kWarpgroup>(kFirstTurn + warpgroup_);
       start_scores(s);
       step = read_step();
-      if (!kPreparesEarly) prepare(out, item, rows, softmax, previous);
       control_.v(values.index).full.wait(values.parity);
       start_output(out, weights, values.index, previous);
-      if (X_TURNS && both) ptx::named_arrive<2 * kWarpgroup>(kSecondTurn - warpgroup_);
+      if (both) ptx::named_arrive<2 * kWarpgroup>(kSecondTurn - warpgroup_);
       finish<1>(s);
       release_keys(step);
       softmax.template take<kForm>(params_.problem, item, rows, step, s);
-#if X_PIN
-      ptx::pin(s);
-      if (softmax.open[0].sum + softmax.open[1].sum == -1) __nanosleep(1);
-#endif
       finish<0>(out.o);
       ptx::pin(weights);
       release(control_.v(values.index));
       softmax.template round<kType>(s, weights);
-      if (kPreparesEarly) prepare(out, item, rows, softmax, step);
+      prepare(out, item, rows, softmax, step);
     }
   }
 
@@ -129,7 +109,6 @@ class Mainloop {
     Softmax<kBlock> softmax;
     Out out(params_, warpgroup_);
     wait_for_queries();
-    TRACE(10);
     Step step;
     do {
       Weights weights;
@@ -162,9 +141,7 @@ class Mainloop {
       release(control_.k(ring_.index));
       ring_.advance(params_.shared.stages);
     } while (!step.has(Step::last));
-    TRACE(13);
     out.finish(item, rows, softmax.open, warpgroup_ * kColumns);
-    TRACE(14);
   }
 
   /// The second warpgroup, when a tile has no rows for it, keeps the rings turning and may widen e4m3.

@@ -154,11 +154,12 @@ class Output {
                                              Normaliser total, int row, int first_column) {
     const AttentionProblem& p = params_.problem;
     const int slot = item.slot + row;
-    const int own_column = first_column + 2 * (fresh_thread() % 4);
+    const int own_column = first_column + 4 * (fresh_thread() % 4);
     float* to = params_.pool.outputs + int64_t{slot} * kValueWidth + own_column;
 #pragma unroll
-    for (int i = 0; i < kPerRow; i += 2)
-      *reinterpret_cast<float2*>(to + 4 * i) = {columns[i], columns[i + 1]};
+    for (int i = 0; i < kPerRow; i += 4) {
+      *reinterpret_cast<float4*>(to + 4 * i) = {columns[i], columns[i + 1], columns[i + 2], columns[i + 3]};
+    }
     if (own_column != 0) return;
     params_.pool.normalisers[slot] = total;
     if (item.part != 0) return;

@@ -27,8 +27,13 @@ struct alignas(16) SplitRow {
 struct Pool {
   SplitRow* rows;
   Normaliser* normalisers;
-  float* outputs;  ///< As wide as the head class's values.
+  float* outputs;  ///< As wide as the head class's values, in the order of pooled_column.
 };
+
+/// The column at an index of a slot. Each thread stores four at once: a pair, and the pair eight columns on.
+LOCKSTEP_HD int pooled_column(int index) {
+  return (index & ~15) | (index & 12) >> 1 | (index & 2) << 2 | (index & 1);
+}
 
 /// Byte offsets in shared memory. Q is at 0.
 struct SharedLayout {
@@ -51,7 +56,8 @@ struct Params {
   int box_rows;  ///< Keys in one box of the tensor maps. 0: there are no maps.
   SlotStrides k_strides, v_strides, q_strides, qv_strides;
   bool idle_group_widens;  ///< In thin tiles on an e4m3 cache. Otherwise the copiers widen it.
-  bool ordinary;           ///< See as_ordinary.
+  bool keys_read_once;
+  bool ordinary;  ///< See as_ordinary.
   AttentionProblem problem;
   SchedulePolicy policy;
   SharedLayout shared;

@@ -15,16 +15,14 @@ class Planner {
 
   __device__ __forceinline__ void run() {
     Scheduler scheduler(params_);
-    RingPosition slot;
 #pragma unroll 1
-    for (bool starting = true;; starting = false, slot.advance(kItemSlots)) {
+    for (RingPosition slot;; slot.advance(kItemSlots)) {
       Item& item = control_.items[slot.index];
       control_.item(slot.index).empty.wait(slot.parity ^ 1);
       scheduler.fetch(item);
       arrive_as_warp(control_.item(slot.index).full);
       if (uniform(item.rows.size()) == 0) break;
-      TRACE(3);
-      plan(item, starting);
+      plan(item);
       scheduler.claim();
     }
     open_order();
@@ -37,35 +35,29 @@ class Planner {
   /// How far ahead of the walk the page table is fetched, in keys.
   static constexpr int kLookahead = 384;
 
-  /// Q's buffer is the last to come free, so Q follows the first block. At the start it overlaps the first
-  /// lookup.
-  __device__ __forceinline__ void plan(const Item& item, bool starting) {
+  /// Q's buffer is the last to come free, so Q follows the first block.
+  __device__ __forceinline__ void plan(const Item& item) {
     Walk walk(params_, item);
-    uint32_t first = Step::first;
-    bool queries_due = starting;
-    bool last = false;
     prefetch_table(item, item.keys.begin, kLookahead + kBlock);
 #pragma unroll 1
-    while (true) {
-      if (queries_due) order_queries(item);
-      if (last) return;
-      queries_due = first != 0 && !starting;
+    for (uint32_t first = Step::first;; first = 0) {
       LoadStep step = walk.next();
       step.flags = uniform(step.flags | first);
-      last = step.has(Step::last);
-      first = 0;
       order_keys(item, step);
-      if (step.has(Step::first)) TRACE(4);
+      if (first != 0) order_queries(item);
+      if (step.has(Step::last)) return;
     }
   }
 
-  __device__ __forceinline__ void order_keys(const Item& item, const LoadStep& step) {
+  __device__ __forceinline__ void order_keys(const Item& item, LoadStep step) {
     int* slots = open_order().slots;
     if (step.has(Step::boxed)) {
       find_boxes(item, step, slots);
+    } else if (p_.form == KeyForm::paged && p_.page_size == 1 && !step.has(Step::masked)) {
+      if (copy_table(item, step, slots)) step.flags |= Step::whole;
     } else if (p_.form == KeyForm::paged && step.owner == Step::kEveryQuery && !p_.mask_indptr &&
                step.first < step.end) {
-      find_paged_keys(item, step, slots);
+      if (find_paged_keys(item, step, slots)) step.flags |= Step::whole;
     } else {
       find_keys(item, step, slots);
     }
@@ -132,8 +124,26 @@ class Planner {
     reinterpret_cast<int2*>(slots)[threadIdx.x] = {place.page, place.offset};
   }
 
-  /// find_keys for the common case, with all its reads in flight at once.
-  __device__ __forceinline__ void find_paged_keys(const Item& item, const LoadStep& step, int* slots) const {
+  /// With pages of one slot, a whole block's slots stand in the table. Returns whether all are in the cache.
+  __device__ __forceinline__ bool copy_table(const Item& item, const Step& step, int* slots) const {
+    const int64_t column = column_of(item.sequence, step.begin) + threadIdx.x;
+    int64_t entries[kPerLane];
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) entries[i] = p_.table.at(item.sequence.table_row, column + 32 * i);
+    bool valid = true;
+#pragma unroll
+    for (int i = 0; i < kPerLane; ++i) {
+      const bool inside = static_cast<uint64_t>(entries[i]) < static_cast<uint32_t>(p_.pages);
+      slots[i * 32 + threadIdx.x] = inside ? static_cast<int>(entries[i]) : kNoSlot;
+      valid &= inside;
+    }
+    if (!valid) report(params_, Fault::page);
+    return __all_sync(kAllLanes, valid);
+  }
+
+  /// find_keys for the common case, with all its reads in flight at once. Returns whether every key has a
+  /// slot.
+  __device__ __forceinline__ bool find_paged_keys(const Item& item, const LoadStep& step, int* slots) const {
     int found[kPerLane];
     int lowest = 0;
 #pragma unroll
@@ -147,6 +157,7 @@ class Planner {
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) slots[i * 32 + threadIdx.x] = found[i];
     if (lowest == kNoSlot) report(params_, Fault::page);
+    return __all_sync(kAllLanes, lowest != kNoSlot) && step.end - step.first == kBlock;
   }
 
   /// A key that no row sees becomes zeros, for a zero weight would keep a NaN.

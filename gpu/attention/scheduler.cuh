@@ -76,7 +76,6 @@ class Scheduler {
       report(params_, work_.sequence.fault);
       cost_ += __reduce_add_sync(kAllLanes, static_cast<unsigned>(work_.cost));
       tiles_ += __reduce_add_sync(kAllLanes, work_.tiles * p.kv_heads);
-      TRACE(2);
       return;
     }
     if (round_ == Round::first_parts || !in_hand) cut_sequences();

@@ -14,6 +14,8 @@ struct RowList {
   const SlotStrides& strides;
   const char* first;  ///< Slot 0.
   const int* slots;
+  bool whole;  ///< No row has kNoSlot.
+  ptx::CachePolicy policy;
 };
 
 template <int kRows, int kWidth>
@@ -36,7 +38,8 @@ struct TileCopy {
   __device__ __forceinline__ static void widen(uint32_t tile, uint32_t thread) {
     using Own = Packed<kThreads>;
     const Own own{thread};
-    constexpr int kTurns = Own::kPieces > 2 ? 1 : 2;
+    // A computing warpgroup has the registers to read its whole share at once.
+    constexpr int kTurns = kThreads == kWarpgroup ? kRows / Own::kRowsAtOnce : Own::kPieces > 2 ? 1 : 2;
     const bool swapped = own.stagger() != 0;
 #pragma unroll 1
     for (int first = own.first_row(); first < kRows; first += kTurns * Own::kRowsAtOnce) {
@@ -69,14 +72,15 @@ struct TileCopy {
 
   /// One thread of copying warp `warp` has the copy engine fetch that warp's boxes.
   __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const CUtensorMap& map, int box_rows,
-                                                     const Order& order, int warp, ptx::Barrier& landed) {
+                                                     const Order& order, int warp, ptx::Barrier& landed,
+                                                     ptx::CachePolicy policy) {
 #pragma unroll 1
     for (int box = warp; box * box_rows < kRows; box += kCopyThreads / 32) {
       const int2 place = reinterpret_cast<const int2*>(order.slots)[box];
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         ptx::copy_box(tile + panel * kPanelBytes + box * box_rows * ptx::kPanelRowBytes, &map,
-                      panel * ptx::kPanelWidth, order.kv_head, place.y, place.x, landed);
+                      panel * ptx::kPanelWidth, order.kv_head, place.y, place.x, landed, policy);
       }
     }
   }
@@ -121,6 +125,14 @@ struct TileCopy {
     const int columns_left = rows.vectors.width - own.first_column();
     if (!rows.strides.regular) return gather_irregular(tile, own, rows, by_page_size, first, columns_left);
 
+    if (rows.whole && rows.vectors.width == kWidth)
+      return gather_regular<true>(tile, own, rows, first, columns_left);
+    gather_regular<false>(tile, own, rows, first, columns_left);
+  }
+
+  template <bool kWhole, class Own>
+  __device__ __forceinline__ static void gather_regular(uint32_t tile, Own own, const RowList& rows,
+                                                        const char* first, int columns_left) {
     constexpr int kTurns = ceil_div(kRows, Own::kRowsAtOnce);
     const bool has_last = own.first_row() + (kTurns - 1) * Own::kRowsAtOnce < kRows;
     int slots[kTurns];
@@ -140,7 +152,7 @@ struct TileCopy {
         ptx::copy_16(
             addresses[turn % 2] + turn / 2 * 2 * Own::kRowsAtOnce * ptx::kPanelRowBytes + Own::offset(piece),
             row + piece * Own::kPieceColumns * Own::kElementBytes,
-            slots[turn] >= 0 && piece * Own::kPieceColumns < columns_left);
+            kWhole || (slots[turn] >= 0 && piece * Own::kPieceColumns < columns_left), rows.policy);
       }
     }
   }

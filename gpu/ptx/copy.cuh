@@ -14,6 +14,28 @@ __device__ __forceinline__ void copy_16(uint32_t to, const void* from, bool vali
       : "memory");
 }
 
+/// How L2 should treat the lines of a copy.
+struct CachePolicy {
+  uint64_t bits;
+
+  /// Lines that are read only once leave first, and so do not push out code and tables.
+  __device__ __forceinline__ static CachePolicy of(bool read_once) {
+    uint64_t first;
+    uint64_t normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+    return {read_once ? first : normal};
+  }
+};
+
+__device__ __forceinline__ void copy_16(uint32_t to, const void* from, bool valid, CachePolicy policy) {
+  asm volatile(
+      "{\n.reg .pred skip;\nsetp.eq.u32 skip, %2, 0;\n"
+      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, skip, %3;\n}" ::"r"(to),
+      "l"(from), "r"(static_cast<int>(valid)), "l"(policy.bits)
+      : "memory");
+}
+
 /// base + index * stride as one instruction, which the compiler would take apart.
 __device__ __forceinline__ const char* indexed(const char* base, uint32_t index, uint32_t stride) {
   const char* address;
@@ -37,12 +59,11 @@ __device__ __forceinline__ void wait_copies() {
 
 /// Has the copy engine fetch one box of a four-dimensional tensor map. Coordinates are innermost first.
 __device__ __forceinline__ void copy_box(uint32_t to, const void* map, int x, int y, int z, int w,
-                                         Barrier& landed) {
+                                         Barrier& landed, CachePolicy policy) {
   asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3, %4, "
-      "%5}], "
-      "[%6];" ::"r"(to),
-      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&landed))
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
+      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&landed)), "l"(policy.bits)
       : "memory");
 }
 
@@ -61,14 +82,6 @@ __device__ __forceinline__ uint4 load_shared_16(uint32_t from) {
                : "r"(from)
                : "memory");
   return v;
-}
-
-/// ldmatrix: a 16 x 16 operand into four registers. Lane l gives the address of row l % 16, half l / 16.
-__device__ __forceinline__ void load_fragment(uint32_t* to, uint32_t from) {
-  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-               : "r"(from)
-               : "memory");
 }
 
 __device__ __forceinline__ void store_shared_16(uint32_t to, uint4 v) {
