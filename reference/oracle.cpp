@@ -51,6 +51,13 @@ Matrix read_cache(const AttentionProblem& p, const std::vector<int64_t>& used, i
 /// The query heads that share `kv_head`, over the visible `rows` of the cache.
 void attend_group(const AttentionArgs& args, const AttentionProblem& p, const OracleQuery& query, int kv_head,
                   const Matrix& rows, double* out, double* lse) {
+  const auto sink_of = [&](int head) {
+    return args.sinks ? load_float(p.sinks.dtype, p.sinks.at(0, 0, head), 0) : -kInfinity;
+  };
+  if (rows.rows() == 0) {
+    for (int head = kv_head * p.group; head < (kv_head + 1) * p.group; ++head) lse[head] = sink_of(head);
+    return;
+  }
   const int width = p.qv.width + p.q.width;
   const int64_t outer = p.cu_seqlens_q ? 0 : query.token / p.queries;
   const int64_t row = p.cu_seqlens_q ? query.token : query.token % p.queries;
@@ -68,9 +75,7 @@ void attend_group(const AttentionArgs& args, const AttentionProblem& p, const Or
   }
   for (int g = 0; g < p.group; ++g) {
     const int head = kv_head * p.group + g;
-    const double sink = args.sinks ? load_float(p.sinks.dtype, p.sinks.at(0, 0, head), 0) : -kInfinity;
-    lse[head] = sink;
-    if (rows.rows() == 0) continue;
+    const double sink = sink_of(head);
     const double top = std::max(s.row(g).maxCoeff(), sink);
     s.row(g) = (s.row(g).array() - top).exp();
     const double z = s.row(g).sum() + std::exp(sink - top);
