@@ -71,6 +71,8 @@ Fields GraphState::capture(int64_t bs) const {
 
 void GraphState::replay(const Fields& batch, const ErrorFlag& flag, gpu::Stream stream) {
   for (const char* name : {"forward_mode", "is_draft_decode"}) require_same(batch, config_, name);
+  const Field* mode = find_field(batch, "forward_mode");  // DECODE and IDLE share their graphs.
+  fields_.at("forward_mode") = mode != nullptr ? *mode : config_.at("forward_mode");
   for (const std::string_view name : kPoolFields) {
     if (const Tensor& given = tensor_field(batch, name)) {
       const auto known = fields_.find(name);

@@ -9,7 +9,7 @@ namespace lockstep::rules {
 struct PoolTables {
   Output page_table;
   Output tail_slots;   ///< [queries, depth]. In draft decode a step uses the first `tail_lens` of each row.
-  Output store_slots;  ///< [steps, queries]. -1 for padding.
+  Output store_slots;  ///< [steps, queries]. -1 for padding, which is all of an idle batch.
 };
 
 /// Unlike SGLang's records it copies no leftovers, and all draft steps share its tables.
@@ -130,7 +130,7 @@ struct ServingMetadata {
                                    Pool pool) const {
     const int b = row.item;
     const int count = batch.queries(b);
-    const bool real = batch.requests.is_real(b);
+    const bool real = batch.requests.is_real(b) && batch.mode != Mode::idle;
     const Source tokens =
         batch.requests.tokens(b, batch.encoder(b) + batch.length(b) + batch.added(0) - count, count * steps);
     if (real && batch.extends()) return tile.copy(tokens, batch.requests.into(pool), {slots, 0, row.start});

@@ -41,7 +41,7 @@ void store_at(const Scene& s, const Layer& layer, const audit::Slots& slots, con
 
 audit::Slots new_slots(const Scene& s, const audit::GroundTruth& truth) {
   audit::Slots slots;
-  if (s.plan.type == LayerType::cross) return slots;
+  if (s.plan.type == LayerType::cross || s.mode.is("IDLE")) return slots;
   for (const audit::QueryId query : truth.queries()) slots.push_back(truth.history(query).back());
   return truth.in_pool(slots, s.plan.type);
 }

@@ -126,6 +126,22 @@ DEVICE_TEST_CASE("an invalid batch leaves the cache alone", "[backend]") {
   CHECK(firsts(layer.v_cache) == firsts(numbered_cache(8)));
 }
 
+DEVICE_TEST_CASE("an idle batch stores nothing", "[backend]") {
+  Backend backend(to_device(device, one_request("DECODE", 1)));
+  backend.init_graph_state({{"forward_mode", "DECODE"}}, 1);
+  backend.capture({{"forward_mode", "DECODE"}}, 1);
+  const Layer layer = placed(device, {});
+  LayerCall call = call_of(device, 1, 8, 8);
+  call.k = call.v = call.q;
+  for (const int64_t length : {0, 1}) {
+    const Fields batch = to_device(device, one_request("IDLE", length));
+    backend.replay(batch);
+    backend.forward(layer, call);
+    backend.check();
+  }
+  CHECK(firsts(layer.v_cache) == firsts(numbered_cache(8)));
+}
+
 TEST_CASE("the backend refuses what has no meaning", "[backend]") {
   const auto check = [](const Fields& batch, const Layer& layer, int64_t tokens, const std::string& message) {
     check_refused([&] { attend_batch(Device::cpu, batch, layer, tokens); }, message);
