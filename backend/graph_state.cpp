@@ -13,6 +13,12 @@ constexpr auto kBatchFields =
 /// The configuration may give these once for all.
 constexpr auto kPoolFields = std::to_array<std::string_view>({"req_to_token", "full_to_swa_index_mapping"});
 
+/// Were the state to own a batch, the next replay could be the one to free it, which breaks a capture.
+Field borrowed(Field field) {
+  if (auto* tensor = std::get_if<Tensor>(&field)) tensor->owner.reset();
+  return field;
+}
+
 /// A batch need not repeat its mode.
 void require_same(const Fields& batch, const Fields& config, const char* name) {
   const auto text = [name](const Fields& fields) {
@@ -74,15 +80,14 @@ void GraphState::replay(const Fields& batch, const ErrorFlag& flag, gpu::Stream 
   const Field* mode = find_field(batch, "forward_mode");  // DECODE and IDLE share their graphs.
   fields_.at("forward_mode") = mode != nullptr ? *mode : config_.at("forward_mode");
   for (const std::string_view name : kPoolFields) {
-    if (const Tensor& given = tensor_field(batch, name)) {
-      const auto known = fields_.find(name);
-      require(known != fields_.end(), "{} is given, but the graph state was made without one", name);
-      known->second = given;
-    }
+    const Tensor& given = tensor_field(batch, name);
+    const auto known = fields_.find(name);
+    require(!given || known != fields_.end(), "{} is given, but the graph state was made without one", name);
+    if (known != fields_.end()) known->second = borrowed(given ? given : tensor_field(config_, name));
   }
   for (const std::string_view name : kBatchFields) {
     const Field* given = find_field(batch, name);
-    fields_.find(name)->second = given != nullptr ? *given : Tensor();
+    fields_.find(name)->second = borrowed(given != nullptr ? *given : Tensor());
   }
   run_transform(op_, fields_, flag, stream);
 }

@@ -44,6 +44,7 @@ Backend::Backend(Fields config, Tensor workspace)
 
 void Backend::prepare(const Fields& batch, gpu::Stream stream) {
   prepared_.reset();
+  eager_ = true;
   prefix_chunks_.reset();
   eager_batch_ = joined(batch, config_);
   if (const Tensor& counts = tensor_field(batch, "extend_seq_lens");
@@ -76,8 +77,7 @@ GraphState& Backend::graph_state(const Fields& mode) {
 
 void Backend::capture(const Fields& mode, int64_t bs) {
   prepared_.emplace(mode, graph_state(mode).capture(bs), config_);
-  prefix_chunks_.reset();
-  eager_batch_.clear();
+  eager_ = false;  // Its tensors stay, since freeing one would break a capture.
 }
 
 void Backend::replay(const Fields& batch, gpu::Stream stream) {
@@ -103,7 +103,7 @@ void Backend::forward(const Layer& layer, const LayerCall& padded, gpu::Stream s
 
 void Backend::forward_mha(const Layer& layer, const LayerCall& call, const KeysAndValues& fresh,
                           const PrefixChunks::Expand& expand, gpu::Stream stream) {
-  require(prepared_ && !prepared_->speculative && tensor_field(eager_batch_, "extend_seq_lens"),
+  require(prepared_ && eager_ && !prepared_->speculative && tensor_field(eager_batch_, "extend_seq_lens"),
           "the MHA form needs an extend batch from prepare");
   require(layer.kind != LayerKind::cross && !prepared_->encoder_seqlens && !layer.in_window_pool,
           "the MHA form lists the full pool's slots from column 0; with an encoder or the window pool, use "

@@ -67,6 +67,7 @@ class Backend {
   std::map<std::string, GraphState, std::less<>> graph_states_;
 
   Fields eager_batch_;
+  bool eager_ = false;  ///< Whether that is the prepared batch.
   std::optional<PreparedBatch> prepared_;
   std::optional<PrefixChunks> prefix_chunks_;
 };

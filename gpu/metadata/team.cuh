@@ -103,10 +103,10 @@ class Team {
     output.store(output.index(step, row, column), value);
   }
 
-  /// One block prefetches each item.
+  /// One block prefetches each item, unless no block of the grid copies rows.
   [[nodiscard]] __device__ bool prefetches(int item) const {
     const unsigned blocks = 1U << (31 - __clz(gridDim.x));
-    return step == 0 && (item & (blocks - 1)) == blockIdx.x;
+    return step == 0 && peers_ < gridDim.x && (item & (blocks - 1)) == blockIdx.x;
   }
 
   /// Brings int32 entries to the L2 cache while the survey goes on: no more than all the items have room for.

@@ -44,14 +44,22 @@ int64_t Binder::wide_integer(const char* name) {
   return integer_field(fields_, name, 0);
 }
 
-int Binder::integer(const char* name, int low, int high) {
-  const int64_t value = wide_integer(name);
+std::optional<int> Binder::given_integer(const char* name, int low, int high) {
+  const Field* field = find(name);
+  if (field == nullptr) return std::nullopt;
+  const auto* number = std::get_if<int64_t>(field);
+  const int64_t value = number != nullptr ? *number : integer_field(fields_, name, 0);
   require(low <= value && value <= high, "{} is {}; it must be from {} to {}", name, value, low, high);
   return static_cast<int>(value);
 }
 
+int Binder::integer(const char* name, int low, int high) {
+  if (const std::optional<int> value = given_integer(name, low, high)) return *value;
+  refuse("{} is missing", name);
+}
+
 int Binder::integer_or(const char* name, int fallback, int low, int high) {
-  return has(name) ? integer(name, low, high) : fallback;
+  return given_integer(name, low, high).value_or(fallback);
 }
 
 const std::string& Binder::text(const char* name) {

@@ -75,6 +75,7 @@ class Binder {
 
  private:
   const Field* find(const char* name);
+  std::optional<int> given_integer(const char* name, int low, int high);
   const Tensor& array(const char* name, bool required = true);
   Output view(const Tensor& tensor, const char* name, Axes axes);
 
