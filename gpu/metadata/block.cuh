@@ -24,6 +24,10 @@ __device__ __forceinline__ int64_t warp_sum(int64_t own) {
   return (high << kHalf) + low;
 }
 
+__device__ __forceinline__ int warp_count(int own) {
+  return static_cast<int>(__reduce_add_sync(kAllLanes, static_cast<unsigned>(own)));
+}
+
 __device__ __forceinline__ rules::Tally warp_tally(rules::Tally own) {
   return {warp_sum(own.sum), __reduce_max_sync(kAllLanes, own.max), __reduce_min_sync(kAllLanes, own.min)};
 }
@@ -64,8 +68,7 @@ inline __device__ __noinline__ void scan_block(Offsets own, int64_t count) {
   __syncthreads();
   const Offsets earlier = lane_id() < warp_id() ? memory.warp_totals[lane_id()] : Offsets{};
   memory.offsets[threadIdx.x + 1] =
-      own + Offsets{warp_sum(earlier.advance), __reduce_add_sync(kAllLanes, earlier.rows),
-                    __reduce_add_sync(kAllLanes, earlier.tiles)};
+      own + Offsets{warp_sum(earlier.advance), warp_count(earlier.rows), warp_count(earlier.tiles)};
   if (threadIdx.x == 0) memory.offsets[0] = {};
   __syncthreads();
 }
