@@ -1,6 +1,7 @@
 // A launch that may overlap the end of the previous kernel.
 #pragma once
 
+#include <map>
 #include <mutex>
 #include <type_traits>
 
@@ -20,12 +21,15 @@ inline void allow_shared_bytes(const void* kernel, int bytes) {
   constexpr int kAllowedAtFirst = 48 << 10;
   if (bytes <= kAllowedAtFirst) return;
   static std::mutex mutex;
+  static std::map<std::pair<const void*, int>, int> limits;
+  int device = 0;
+  check(cudaGetDevice(&device), "finding the current device");
   const std::lock_guard lock(mutex);
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, kernel), "reading a kernel's limits");
-  if (bytes <= attributes.maxDynamicSharedSizeBytes) return;
+  int& limit = limits[{kernel, device}];
+  if (bytes <= limit) return;
   check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
         "reserving shared memory");
+  limit = bytes;
 }
 
 /// Each block must call ptx::wait_for_previous_kernel, before it touches what earlier kernels may still use.

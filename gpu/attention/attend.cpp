@@ -119,7 +119,8 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   add_tensor_maps(params);
   params.idle_group_widens =
       p.k.dtype == DType::e4m3 && !geometry.latent && params.policy.tile_rows == kThinRows;
-  params.keys_read_once = rows <= geometry.max_tile_rows() && !p.tail_lens;
+  const bool read_once = rows <= geometry.max_tile_rows() && !p.tail_lens;
+  params.key_policy = read_once ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal;
   params.ordinary = is_ordinary(p, params.policy);
 
   (p.compute_type == DType::bf16 ? launch<DType::bf16> : launch<DType::f16>)(head_class, params, stream);

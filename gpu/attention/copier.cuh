@@ -12,29 +12,22 @@ class Copier {
   __device__ __forceinline__ Copier(const Params& params, int warp)
       : params_(params), p_(params.problem), control_(Shared{params.shared}.control()), warp_(warp) {}
 
-  /// A block's V is needed along with the next block's K, and later than it. So within an item V is held
-  /// back.
   __device__ __forceinline__ void run() {
-    int held = 0;
-    RingPosition value_slot;
 #pragma unroll 1
     for (RingPosition slot;; slot.advance(kOrderSlots)) {
       control_.order(slot.index).full.wait(slot.parity);
       const Order& order = control_.orders[slot.index];
       const uint32_t flags = uniform(order.step.flags);
-      if ((flags & Step::stop) != 0) break;
-      if ((flags & Step::queries) != 0) {
+      if ((flags & Step::boxed) != 0) {
+        load_block<true>(order, flags);
+      } else if ((flags & (Step::queries | Step::stop)) == 0) {
+        load_block<false>(order, flags);
+      } else if ((flags & Step::queries) != 0) {
         gather_queries(order);
-        finish_order(value_slot);
-        continue;
+      } else {
+        break;
       }
-      load_keys(order, flags);
-      const int to_hold = kLatent || (flags & (Step::first | Step::last)) != 0 ? 0 : 1;
-#pragma unroll 1
-      for (++held; held > to_hold; --held) {
-        load_values(control_.orders[value_slot.index]);
-        finish_order(value_slot);
-      }
+      arrive_as_warp(control_.order(slot.index).empty);
     }
     wait_for_copies();
   }
@@ -52,57 +45,52 @@ class Copier {
   using QueryCopy = TileCopy<kWarpgroupRows, kKeyWidth>;
   using LatentQueryCopy = TileCopy<kWarpgroupRows, kValueWidth>;
 
-  __device__ __forceinline__ void finish_order(RingPosition& slot) const {
-    arrive_as_warp(control_.order(slot.index).empty);
-    slot.advance(kOrderSlots);
+  /// In the latent form a stage holds V and then K, under K's barriers. Q likewise holds qv and then q.
+  template <bool kBoxed>
+  __device__ __forceinline__ void load_block(const Order& order, uint32_t flags) {
+    Channel& k = control_.k(ring_.index);
+    Channel& v = kLatent ? k : control_.v(ring_.index);
+    const uint32_t keys = Shared::address(params_.shared.keys + ring_.index * kKBytes);
+    const uint32_t values = kLatent ? keys : Shared::address(params_.shared.values + ring_.index * kVBytes);
+    k.empty.wait(ring_.parity ^ 1);
+    if (warp_ == kSender && ptx::elect_one()) control_.steps[ring_.index] = order.step;
+    __syncwarp();
+    fill<KeyCopy, kBoxed>(keys + (kLatent ? ValueCopy::kBytes : 0), p_.k, params_.k_strides, params_.k_map,
+                          order, flags, k);
+    if constexpr (!kLatent) {
+      signal<kBoxed>(k, kKBytes);
+      v.empty.wait(ring_.parity ^ 1);
+    }
+    fill<ValueCopy, kBoxed>(values, p_.v, params_.v_strides, params_.v_map, order, flags, v);
+    signal<kBoxed>(v, kLatent ? kKBytes : kVBytes);
+    ring_.advance(params_.shared.stages);
   }
 
-  // In the latent form a stage holds V and then K, under K's barriers. Q likewise holds qv and then q.
-  __device__ __forceinline__ void load_keys(const Order& order, uint32_t flags) {
-    const int stage = key_ring_.index;
-    Channel& channel = control_.k(stage);
-    channel.empty.wait(key_ring_.parity ^ 1);
-    if (warp_ == kSender && ptx::elect_one()) control_.steps[stage] = order.step;
-    const int tile = params_.shared.keys + stage * kKBytes + (kLatent ? ValueCopy::kBytes : 0);
-    fill<KeyCopy>(Shared::address(tile), p_.k, params_.k_strides, params_.k_map, order, flags, channel);
-    if constexpr (!kLatent) signal(channel, flags, kKBytes);
-    key_ring_.advance(params_.shared.stages);
-  }
-
-  __device__ __forceinline__ void load_values(const Order& order) {
-    const uint32_t flags = uniform(order.step.flags);
-    const int stage = value_ring_.index;
-    Channel& channel = kLatent ? control_.k(stage) : control_.v(stage);
-    if constexpr (!kLatent) channel.empty.wait(value_ring_.parity ^ 1);
-    const int tile =
-        kLatent ? params_.shared.keys + stage * kKBytes : params_.shared.values + stage * kVBytes;
-    fill<ValueCopy>(Shared::address(tile), p_.v, params_.v_strides, params_.v_map, order, flags, channel);
-    signal(channel, flags, kLatent ? kKBytes : kVBytes);
-    value_ring_.advance(params_.shared.stages);
-  }
-
-  template <class Copy>
+  template <class Copy, bool kBoxed>
   __device__ __forceinline__ void fill(uint32_t tile, const Vectors& cache, const SlotStrides& strides,
                                        const CUtensorMap& map, const Order& order, uint32_t flags,
                                        Channel& channel) const {
-    const auto policy = ptx::CachePolicy::of(params_.keys_read_once);
-    if ((flags & Step::boxed) != 0) {
+    const auto policy = params_.key_policy;
+    if constexpr (kBoxed) {
       if (ptx::elect_one())
         Copy::fetch_boxes(tile, map, params_.box_rows, order, warp_, channel.full, policy);
-      return;
+    } else {
+      Copy::gather(
+          tile,
+          {cache, strides, cache.at(0, 0, order.kv_head), order.slots, (flags & Step::whole) != 0, policy},
+          p_.by_page_size);
+      if (cache.dtype == DType::e4m3 && !params_.idle_group_widens) widen<Copy>(tile);
     }
-    Copy::gather(
-        tile,
-        {cache, strides, cache.at(0, 0, order.kv_head), order.slots, (flags & Step::whole) != 0, policy},
-        p_.by_page_size);
-    if (cache.dtype == DType::e4m3 && !params_.idle_group_widens) widen<Copy>(tile);
   }
 
-  __device__ __forceinline__ void signal(Channel& channel, uint32_t flags, int box_bytes) const {
-    if ((flags & Step::boxed) == 0)
-      return arrive_after_copies(params_.idle_group_widens ? channel.landed : channel.full);
-    __syncwarp();
-    if (ptx::elect_one()) channel.full.arrive_expecting(warp_ == kSender ? box_bytes : 0);
+  template <bool kBoxed>
+  __device__ __forceinline__ void signal(Channel& channel, int box_bytes) const {
+    if constexpr (kBoxed) {
+      __syncwarp();
+      if (ptx::elect_one()) channel.full.arrive_expecting(warp_ == kSender ? box_bytes : 0);
+    } else {
+      arrive_after_copies(params_.idle_group_widens ? channel.landed : channel.full);
+    }
   }
 
   __device__ __forceinline__ void gather_queries(const Order& order) {
@@ -113,7 +101,7 @@ class Copier {
     if constexpr (kLatent) {
       LatentQueryCopy::gather(Shared::address(0),
                               {p_.qv, params_.qv_strides, p_.qv.at(where.begin, where.end, head), order.slots,
-                               false, ptx::CachePolicy::of(false)},
+                               false, ptx::CachePolicy::normal},
                               p_.by_page_size);
       if (packed) widen<LatentQueryCopy>(Shared::address(0));
     }
@@ -123,7 +111,7 @@ class Copier {
       const uint32_t tile = Shared::address(list * (kLatent ? LatentQueryCopy::kBytes : kQBytes));
       QueryCopy::gather(tile,
                         {p_.q, params_.q_strides, p_.q.at(where.begin, where.end, head),
-                         order.slots + list * kWarpgroupRows, false, ptx::CachePolicy::of(false)},
+                         order.slots + list * kWarpgroupRows, false, ptx::CachePolicy::normal},
                         p_.by_page_size);
       if (packed) widen<QueryCopy>(tile);
     }
@@ -155,7 +143,7 @@ class Copier {
   const AttentionProblem& p_;
   Control& control_;
   int warp_;
-  RingPosition key_ring_, value_ring_;
+  RingPosition ring_;
   int q_parity_ = 0;
 };
 

@@ -147,13 +147,16 @@ class Mainloop {
   /// The second warpgroup, when a tile has no rows for it, keeps the rings turning and may widen e4m3.
   __device__ __forceinline__ void sit_out() {
     for (bool last = false; !last; ring_.advance(params_.shared.stages)) {
-      const int stage = ring_.index;
-      pass<TileCopy<kBlock, kKeyWidth>>(control_.k(stage), params_.shared.keys + stage * kKBytes);
-      const Step step = read_step();
+      Step step{};
+#pragma unroll 1
+      for (int is_value = 0; is_value < 2; ++is_value) {
+        Channel& channel = is_value != 0 ? control_.v(ring_.index) : control_.k(ring_.index);
+        (params_.idle_group_widens ? channel.landed : channel.full).wait(ring_.parity);
+        if (is_value == 0) step = read_step();
+        if (params_.idle_group_widens) widen(channel, is_value != 0);
+        release(channel);
+      }
       last = step.has(Step::last);
-      release(control_.k(stage));
-      pass<TileCopy<kBlock, kColumns>>(control_.v(stage), params_.shared.values + stage * kVBytes);
-      release(control_.v(stage));
       if (step.has(Step::first)) {
         wait_for_queries();
         release(control_.q());
@@ -161,11 +164,15 @@ class Mainloop {
     }
   }
 
-  template <class Copy>
-  __device__ __forceinline__ void pass(Channel& channel, int tile) {
-    if (!params_.idle_group_widens) return channel.full.wait(ring_.parity);
-    channel.landed.wait(ring_.parity);
-    Copy::template widen<kType, kWarpgroup>(Shared::address(tile), fresh_thread() % kWarpgroup);
+  /// Where K and V are as wide, they share one copy of the code.
+  __device__ __forceinline__ void widen(Channel& channel, bool is_value) const {
+    const uint32_t tile = Shared::address(is_value ? params_.shared.values + ring_.index * kVBytes
+                                                   : params_.shared.keys + ring_.index * kKBytes);
+    if (kKeyWidth == kColumns || is_value) {
+      TileCopy<kBlock, kColumns>::template widen<kType, kWarpgroup>(tile, fresh_thread() % kWarpgroup);
+    } else {
+      TileCopy<kBlock, kKeyWidth>::template widen<kType, kWarpgroup>(tile, fresh_thread() % kWarpgroup);
+    }
     arrive_as_warp(channel.full);
   }
 

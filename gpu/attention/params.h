@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <vector_types.h>
 
+#include "gpu/ptx/cache_policy.h"
 #include "gpu/runtime.h"
 #include "metadata/attention/schedule.h"
 #include "reference/arithmetic.h"
@@ -56,7 +57,7 @@ struct Params {
   int box_rows;  ///< Keys in one box of the tensor maps. 0: there are no maps.
   SlotStrides k_strides, v_strides, q_strides, qv_strides;
   bool idle_group_widens;  ///< In thin tiles on an e4m3 cache. Otherwise the copiers widen it.
-  bool keys_read_once;
+  ptx::CachePolicy key_policy;
   bool ordinary;  ///< See as_ordinary.
   AttentionProblem problem;
   SchedulePolicy policy;

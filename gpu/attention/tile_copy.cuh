@@ -38,8 +38,8 @@ struct TileCopy {
   __device__ __forceinline__ static void widen(uint32_t tile, uint32_t thread) {
     using Own = Packed<kThreads>;
     const Own own{thread};
-    // A computing warpgroup has the registers to read its whole share at once.
-    constexpr int kTurns = kThreads == kWarpgroup ? kRows / Own::kRowsAtOnce : Own::kPieces > 2 ? 1 : 2;
+    // Few pieces at a time: unrolled further, the loop pushes the main loop out of the instruction cache.
+    constexpr int kTurns = Own::kPieces > 2 ? 1 : kThreads == kWarpgroup && Own::kPieces == 1 ? 4 : 2;
     const bool swapped = own.stagger() != 0;
 #pragma unroll 1
     for (int first = own.first_row(); first < kRows; first += kTurns * Own::kRowsAtOnce) {
@@ -50,11 +50,13 @@ struct TileCopy {
       };
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
-        at[turn] = own.address(tile, first + (inside(turn) ? turn : 0) * Own::kRowsAtOnce);
+        const int row = first + (inside(turn) ? turn : 0) * Own::kRowsAtOnce;
+        at[turn] = own.address(tile, row);
 #pragma unroll
         for (int piece = 0; piece < Own::kPieces; ++piece)
-          packed[turn][piece] = ptx::load_shared_16(at[turn] + Own::offset(piece));
+          packed[turn][piece] = ptx::load_shared_16(own.landing(tile, row) + Own::offset(piece));
       }
+      __syncwarp();  // The lanes of a row overwrite each other's pieces.
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
 #pragma unroll
@@ -110,6 +112,12 @@ struct TileCopy {
       return tile + first_column() / ptx::kPanelWidth * kPanelBytes +
              (ptx::swizzled(row, first_column() % ptx::kPanelWidth / 8) ^ stagger());
     }
+    /// Where that piece is copied to. Packed pieces stay side by side, which cp.async writes much faster.
+    [[nodiscard]] __device__ __forceinline__ uint32_t landing(uint32_t tile, int row) const {
+      return kElementBytes == 2
+                 ? address(tile, row)
+                 : tile + row * ptx::kPanelRowBytes + (kLanes == 4 ? row % 2 * 64 : 0) + first_column();
+    }
     __device__ __forceinline__ static int offset(int piece) {
       return piece * (kPieceColumns / ptx::kPanelWidth) * kPanelBytes;
     }
@@ -141,8 +149,8 @@ struct TileCopy {
       slots[turn] = rows.slots[turn + 1 < kTurns || has_last ? own.first_row() + turn * Own::kRowsAtOnce : 0];
     }
     // The swizzle repeats every eight rows, and so every two turns.
-    const uint32_t addresses[2] = {own.address(tile, own.first_row()),
-                                   own.address(tile, own.first_row() + Own::kRowsAtOnce)};
+    const uint32_t addresses[2] = {own.landing(tile, own.first_row()),
+                                   own.landing(tile, own.first_row() + Own::kRowsAtOnce)};
 #pragma unroll
     for (int turn = 0; turn < kTurns; ++turn) {
       if (turn + 1 == kTurns && !has_last) break;
@@ -169,7 +177,7 @@ struct TileCopy {
                          by_page_size.divide(slot) * rows.strides.gap_bytes;
 #pragma unroll
       for (int piece = 0; piece < Own::kPieces; ++piece) {
-        const uint32_t to = own.address(tile, row) + Own::offset(piece);
+        const uint32_t to = own.landing(tile, row) + Own::offset(piece);
         const int column = piece * Own::kPieceColumns;
         if constexpr (Own::kElementBytes == 2) {
           ptx::copy_16(to, from + 2 * column, slot >= 0 && column < columns_left);

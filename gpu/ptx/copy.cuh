@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/ptx/barrier.cuh"
+#include "gpu/ptx/cache_policy.h"
 
 namespace lockstep::gpu::ptx {
 
@@ -14,25 +15,11 @@ __device__ __forceinline__ void copy_16(uint32_t to, const void* from, bool vali
       : "memory");
 }
 
-/// How L2 should treat the lines of a copy.
-struct CachePolicy {
-  uint64_t bits;
-
-  /// Lines that are read only once leave first, and so do not push out code and tables.
-  __device__ __forceinline__ static CachePolicy of(bool read_once) {
-    uint64_t first;
-    uint64_t normal;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-    return {read_once ? first : normal};
-  }
-};
-
 __device__ __forceinline__ void copy_16(uint32_t to, const void* from, bool valid, CachePolicy policy) {
   asm volatile(
       "{\n.reg .pred skip;\nsetp.eq.u32 skip, %2, 0;\n"
       "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, skip, %3;\n}" ::"r"(to),
-      "l"(from), "r"(static_cast<int>(valid)), "l"(policy.bits)
+      "l"(from), "r"(static_cast<int>(valid)), "l"(static_cast<uint64_t>(policy))
       : "memory");
 }
 
@@ -63,7 +50,8 @@ __device__ __forceinline__ void copy_box(uint32_t to, const void* map, int x, in
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
       "[%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(to),
-      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&landed)), "l"(policy.bits)
+      "l"(map), "r"(x), "r"(y), "r"(z), "r"(w), "r"(shared_address(&landed)),
+      "l"(static_cast<uint64_t>(policy))
       : "memory");
 }
 

@@ -10,9 +10,9 @@ namespace {
 
 double microseconds_with(const Workload& work, int segment) {
   const Tensor workspace = gpu::zeros(DType::u8, {max_workspace_bytes()});
-return microseconds(work, Device::cuda,
-                      [&](const AttentionArgs& args, const AttentionResult& result,
-                                const Tensor& /*fitted*/, gpu::Stream stream) {
+  return microseconds(work, Device::cuda,
+                      [&](const AttentionArgs& args, const AttentionResult& result, const Tensor& /*fitted*/,
+                          gpu::Stream stream) {
                         const gpu::attention::Hints hints{args.num_splits, args.max_seqlen_q, segment};
                         if constexpr (gpu::kBuilt)
                           gpu::attention::attend(describe(args, result), hints, workspace, stream);
