@@ -150,6 +150,7 @@ Graph::Graph(const std::function<void(Stream)>& record) {
     record(stream.get());
   } catch (...) {
     if (cudaStreamEndCapture(stream.get(), &graph) == cudaSuccess) cudaGraphDestroy(graph);
+    cudaGetLastError();  // Or the next launch would report the failed capture.
     throw;
   }
   check(cudaStreamEndCapture(stream.get(), &graph), "capturing a graph");

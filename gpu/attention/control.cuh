@@ -41,11 +41,10 @@ struct alignas(16) Step {
     closes_segment = 4,  ///< The one before it, that is.
     first = 8,
     last = 16,
-    boxed = 32,  ///< The copy engine fetches it.
-    whole = 64,  ///< Every key has a slot.
-                 // Two orders are not steps.
-    queries = 128,
-    stop = 256,
+    boxed = 32,     ///< The copy engine fetches it.
+    whole = 64,     ///< Every key has a slot.
+    queries = 128,  ///< No step, but an order for the item's Q.
+    stop = 256,     ///< No step, but the last order.
   };
   static constexpr int kEveryQuery = -1;
 
@@ -81,8 +80,8 @@ inline constexpr int kMaxBlock = 128;
 
 /// What the planner asks the copiers to load.
 struct Order {
-  Step step;  ///< For `queries`, `begin` is the sequence, `end` the first query's row and `owner` the tile's
-              ///< rows.
+  /// In an order for Q, `begin` is the sequence, `end` the first query's row and `owner` the count of rows.
+  Step step;
   int kv_head;
   /// The slot of each key, or the page and offset of each box. kNoSlot stands for zeros.
   alignas(8) int slots[kMaxBlock];

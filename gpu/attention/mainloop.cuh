@@ -1,9 +1,10 @@
 // The computing warpgroups: both matrix products and the softmax between them, for every variant and mode.
 #pragma once
 
+#include "gpu/attention/handover.cuh"
 #include "gpu/attention/output.cuh"
+#include "gpu/attention/products.cuh"
 #include "gpu/attention/tile_copy.cuh"
-#include "gpu/ptx/wgmma.cuh"
 
 namespace lockstep::gpu::attention {
 
@@ -11,7 +12,10 @@ template <HeadClass kClass, DType kType>
 class Mainloop {
  public:
   __device__ __forceinline__ Mainloop(const Params& params, int warpgroup)
-      : params_(params), control_(Shared{params.shared}.control()), warpgroup_(warpgroup) {}
+      : params_(params),
+        control_(Shared{params.shared}.control()),
+        warpgroup_(warpgroup),
+        products_(params.shared, warpgroup) {}
 
   __device__ __forceinline__ void run() {
     if (warpgroup_ == 1) ptx::named_arrive<2 * kWarpgroup>(kLatent ? kWeightsEmpty : kFirstTurn);
@@ -36,10 +40,7 @@ class Mainloop {
   static constexpr bool kLatent = kGeometry.latent;
   static constexpr int kBlock = kGeometry.shape.block, kKeyWidth = kGeometry.shape.key_width;
   static constexpr int kColumns = kGeometry.columns();
-  static constexpr int kQBytes = kGeometry.q_bytes(), kKBytes = kGeometry.k_bytes(),
-                       kVBytes = kGeometry.v_bytes();
-  static constexpr int kPanelBytes = kBlock * ptx::kPanelRowBytes;
-  static constexpr int kQPanelBytes = kWarpgroupRows * ptx::kPanelRowBytes;
+  static constexpr int kKBytes = kGeometry.k_bytes(), kVBytes = kGeometry.v_bytes();
   using Scores = typename Softmax<kBlock>::Scores;
   using Weights = typename Softmax<kBlock>::Weights;
   using Out = Output<kClass, kType>;
@@ -53,9 +54,9 @@ class Mainloop {
     const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
     wait_for_queries();
     wait_for_keys();
-    start_scores(s);
+    products_.start_scores(s, ring_.index);
     Step step = read_step();
-    finish<0>(s);
+    finish_product<0>(s);
     release_keys(step);
     if (rows.transformed || params_.problem.mask_indptr) {
       take_blocks<Form::general>(item, rows, both, step, s, softmax, weights, out);
@@ -65,8 +66,8 @@ class Mainloop {
       take_blocks<Form::plain>(item, rows, both, step, s, softmax, weights, out);
     }
     control_.v(ring_.index).full.wait(ring_.parity);
-    start_output(out, weights, ring_.index, step);
-    finish<0>(out.o);
+    products_.start_output(out.o, weights, ring_.index, step);
+    finish_product<0>(out.o);
     release(control_.v(ring_.index));
     ring_.advance(params_.shared.stages);
     out.finish(item, rows, softmax.open, 0);
@@ -86,15 +87,15 @@ class Mainloop {
       ring_.advance(params_.shared.stages);
       wait_for_keys();
       if (both) ptx::named_sync<2 * kWarpgroup>(kFirstTurn + warpgroup_);
-      start_scores(s);
+      products_.start_scores(s, ring_.index);
       step = read_step();
       control_.v(values.index).full.wait(values.parity);
-      start_output(out, weights, values.index, previous);
+      products_.start_output(out.o, weights, values.index, previous);
       if (both) ptx::named_arrive<2 * kWarpgroup>(kSecondTurn - warpgroup_);
-      finish<1>(s);
+      finish_product<1>(s);
       release_keys(step);
       softmax.template take<kForm>(params_.problem, item, rows, step, s);
-      finish<0>(out.o);
+      finish_product<0>(out.o);
       ptx::pin(weights);
       release(control_.v(values.index));
       softmax.template round<kType>(s, weights);
@@ -105,6 +106,7 @@ class Mainloop {
   /// The latent form. The first warpgroup computes the weights, and each does half of the output columns.
   __device__ __forceinline__ void attend_by_columns(const Item& item) {
     const Rows rows(params_, item, 0);
+    const Handover<kBlock> handover{Shared{params_.shared}};
     const bool general = rows.transformed || params_.problem.mask_indptr;
     Softmax<kBlock> softmax;
     Out out(params_, warpgroup_);
@@ -115,28 +117,25 @@ class Mainloop {
       wait_for_keys();
       if (warpgroup_ == 0) {
         Scores s;
-        start_scores(s);
+        products_.start_scores(s, ring_.index);
         step = read_step();
-        finish<0>(s);
+        finish_product<0>(s);
         if (step.has(Step::last)) release(control_.q());
         if (general) {
           softmax.template take<Form::general>(params_.problem, item, rows, step, s);
-          softmax.template round<kType>(s, weights);
         } else {
           softmax.template take<Form::plain>(params_.problem, item, rows, step, s);
-          softmax.template round<kType>(s, weights);
         }
-        send(weights, softmax);
+        softmax.template round<kType>(s, weights);
+        handover.send(weights, softmax);
       } else {
         step = read_step();
         if (step.has(Step::last)) release(control_.q());
-        receive(weights, softmax, step);
+        handover.receive(weights, softmax, step);
       }
-
       prepare(out, item, rows, softmax, step);
-      start_output(out, weights, ring_.index, step);
-
-      finish<0>(out.o);
+      products_.start_output(out.o, weights, ring_.index, step);
+      finish_product<0>(out.o);
       ptx::pin(weights);
       release(control_.k(ring_.index));
       ring_.advance(params_.shared.stages);
@@ -191,58 +190,9 @@ class Mainloop {
     return step;
   }
 
-  [[nodiscard]] __device__ __forceinline__ uint32_t q_tile() const {
-    return Shared::address(kLatent ? 0 : warpgroup_ * kQBytes);
-  }
-
   __device__ __forceinline__ void wait_for_queries() {
     control_.q().full.wait(q_parity_);
     q_parity_ ^= 1;
-  }
-
-  template <int kStep = 0>
-  __device__ __forceinline__ void score_steps(Scores& s, ptx::Descriptor q, ptx::Descriptor k) {
-    constexpr int kInPanel = kStep % 4 * 32;
-    ptx::wgmma<kType, kBlock>(s, q + (kStep / 4 * kQPanelBytes + kInPanel),
-                              k + (kStep / 4 * kPanelBytes + kInPanel), kStep > 0);
-    if constexpr (kStep + 1 < kKeyWidth / 16) score_steps<kStep + 1>(s, q, k);
-  }
-
-  __device__ __forceinline__ void start_scores(Scores& s) {
-    ptx::wgmma_fence();
-    score_steps(s, ptx::Descriptor::of(q_tile()),
-                ptx::Descriptor::of(Shared::address(params_.shared.keys + ring_.index * kKBytes)));
-    ptx::wgmma_commit();
-  }
-
-  __device__ __forceinline__ void start_output(Out& out, Weights& weights, int stage,
-                                               const Step& step) const {
-    constexpr int kN = kColumns < 128 ? kColumns : 128;
-    constexpr int kPartBytes = kN / ptx::kPanelWidth * kPanelBytes;
-    const int offset = kLatent
-                           ? params_.shared.keys + stage * kKBytes + warpgroup_ * (kColumns / kN) * kPartBytes
-                           : params_.shared.values + stage * kVBytes;
-    const ptx::Descriptor v = ptx::Descriptor::of(Shared::address(offset), kPanelBytes);
-    ptx::pin(out.o);
-    ptx::pin(weights);
-    ptx::wgmma_fence();
-#pragma unroll
-    for (int k = 0; k < kBlock / 16; ++k) {
-#pragma unroll
-      for (int part = 0; part < kColumns / kN; ++part) {
-        ptx::wgmma<kType, kN, true>(out.o + part * kN / 2, &weights[4 * k],
-                                    v + (part * kPartBytes + k * 16 * ptx::kPanelRowBytes),
-                                    k > 0 || !step.has(Step::opens_segment));
-      }
-    }
-    ptx::wgmma_commit();
-  }
-
-  /// Waits for the product into `accumulators`, leaving `kPending` later ones to run.
-  template <int kPending, int kCount>
-  __device__ __forceinline__ static void finish(float (&accumulators)[kCount]) {
-    ptx::wgmma_wait<kPending>();
-    ptx::pin(accumulators);
   }
 
   /// Readies the output for the weights of `step`.
@@ -253,56 +203,10 @@ class Mainloop {
     if (!step.has(Step::opens_segment)) out.scale(softmax.shrink);
   }
 
-  /// Where a thread's weights 4i to 4i + 3 pass to the same thread of the other warpgroup.
-  [[nodiscard]] __device__ __forceinline__ uint32_t passed_weights(int i) const {
-    return Shared::address(params_.shared.values +
-                           (i * kWarpgroup + threadIdx.x % kWarpgroup) * sizeof(uint4));
-  }
-  [[nodiscard]] __device__ __forceinline__ Normaliser& passed_row(int h) const {
-    return control_.shared_rows[h * kThinRows + threadIdx.x % kWarpgroup / 4];
-  }
-
-  __device__ __forceinline__ void send(const Weights& weights, const Softmax<kBlock>& softmax) const {
-    ptx::named_sync<2 * kWarpgroup>(kWeightsEmpty);
-#pragma unroll
-    for (int i = 0; i < kBlock / 16; ++i) {
-      ptx::store_shared_16(passed_weights(i),
-                           {weights[4 * i], weights[4 * i + 1], weights[4 * i + 2], weights[4 * i + 3]});
-    }
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const Normaliser row{softmax.open[h].maximum, row_sum(softmax.open[h].sum)};
-      if (threadIdx.x % 4 == 0) passed_row(h) = row;
-    }
-    ptx::named_arrive<2 * kWarpgroup>(kWeightsFull);
-  }
-
-  /// Leaves `softmax` as if it had taken the block, with the whole of each sum in the first lane.
-  __device__ __forceinline__ void receive(Weights& weights, Softmax<kBlock>& softmax,
-                                          const Step& step) const {
-    if (step.has(Step::opens_segment)) softmax.open_segment();
-    bool raised = step.has(Step::opens_segment);
-    ptx::named_sync<2 * kWarpgroup>(kWeightsFull);
-#pragma unroll
-    for (int i = 0; i < kBlock / 16; ++i) {
-      const uint4 four = ptx::load_shared_16(passed_weights(i));
-      weights[4 * i] = four.x, weights[4 * i + 1] = four.y, weights[4 * i + 2] = four.z,
-                  weights[4 * i + 3] = four.w;
-    }
-#pragma unroll
-    for (int h = 0; h < 2; ++h) {
-      const Normaliser row = passed_row(h);
-      raised |= row.maximum != softmax.open[h].maximum;
-      softmax.shrink[h] = rescale(softmax.open[h].maximum, row.maximum);
-      softmax.open[h] = {row.maximum, threadIdx.x % 4 == 0 ? row.sum : 0.0F};
-    }
-    softmax.raised = __any_sync(kAllLanes, raised);
-    ptx::named_arrive<2 * kWarpgroup>(kWeightsEmpty);
-  }
-
   const Params& params_;
   Control& control_;
   int warpgroup_;
+  Products<kClass, kType> products_;
   RingPosition ring_;
   int q_parity_ = 0;
 };
