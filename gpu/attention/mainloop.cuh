@@ -51,11 +51,12 @@ class Mainloop {
     Out out(params_, warpgroup_);
     Scores s;
     Weights weights;
-    const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
+
     wait_for_queries();
     wait_for_keys();
     products_.start_scores(s, ring_.index);
     Step step = read_step();
+    const Rows rows(params_, item, warpgroup_ * kWarpgroupRows);
     finish_product<0>(s);
     release_keys(step);
     if (rows.transformed || params_.problem.mask_indptr) {

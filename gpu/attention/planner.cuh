@@ -22,8 +22,7 @@ class Planner {
       scheduler.fetch(item);
       arrive_as_warp(control_.item(slot.index).full);
       if (uniform(item.rows.size()) == 0) break;
-      plan(item);
-      scheduler.claim();
+      plan(item, scheduler);
     }
     open_order();
     send_order({0, 0, 0, Step::stop}, 0);
@@ -36,13 +35,14 @@ class Planner {
   static constexpr int kLookahead = 384;
 
   /// Q's buffer is the last to come free, so Q follows the first block.
-  __device__ __forceinline__ void plan(const Item& item) {
+  __device__ __forceinline__ void plan(const Item& item, Scheduler& scheduler) {
     Walk walk(params_, item);
     prefetch_table(item, item.keys.begin, kLookahead + kBlock);
 #pragma unroll 1
     for (uint32_t first = Step::first;; first = 0) {
       LoadStep step = walk.next();
       step.flags = uniform(step.flags | first);
+      if (step.has(Step::last)) scheduler.claim();
       order_keys(item, step);
       if (first != 0) order_queries(item);
       if (step.has(Step::last)) return;
