@@ -57,7 +57,7 @@ struct Params {
   int box_rows;  ///< Keys in one box of the tensor maps. 0: there are no maps.
   SlotStrides k_strides, v_strides, q_strides, qv_strides;
   bool idle_group_widens;  ///< In thin tiles on an e4m3 cache. Otherwise the copiers widen it.
-  ptx::CachePolicy key_policy;
+  ptx::CachePolicy key_policy = ptx::CachePolicy::normal;
   bool ordinary;  ///< See as_ordinary.
   AttentionProblem problem;
   SchedulePolicy policy;

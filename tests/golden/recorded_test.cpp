@@ -10,7 +10,8 @@ DEVICE_TEST_CASE("the golden files are reproduced", "[golden]") {
   std::set<std::string> names;
   for (const GoldenEntry& entry : diff_golden(test::source_path("golden"), device, [] {})) {
     INFO(entry.name);
-    CHECK(entry.differences == std::vector<std::string>{});
+    CAPTURE(entry.differences);
+    CHECK(entry.differences.empty());
     test::check_contains(entry.card, "NVIDIA");
     names.insert(entry.name);
   }
