@@ -2,6 +2,7 @@
 #include "metadata/attention/schedule.h"
 
 #include <map>
+#include <utility>
 
 #include "metadata/attention/args.h"
 #include "reference/arithmetic.h"
