@@ -23,7 +23,7 @@ LOCKSTEP_HD float ex2(float x) {
 #endif
 }
 
-/// The natural logarithm of a positive normal number, within 2 ULPs. Infinity and NaN pass through.
+/// The natural logarithm of a positive normal number, within a millionth. Infinity and NaN pass through.
 LOCKSTEP_HD float log(float x) {
   if (!(x < INFINITY)) return x;
   // x = 2^exponent * m with m in [sqrt(1/2), sqrt(2)), and log m = 2 atanh z.
