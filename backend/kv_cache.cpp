@@ -2,6 +2,7 @@
 
 #include "backend/rows.h"
 #include "metadata/error.h"
+#include "metadata/tensor_checks.h"
 
 namespace lockstep {
 namespace {
@@ -25,8 +26,7 @@ rows::Cache describe_cache(const Tensor& tensor, const char* name, Device device
 }
 
 rules::Input describe_list(const Tensor& list, const char* name, Device device) {
-  require(!list || list.device == device, "{} is on {}, but loc is on {}", name, name_of(list.device),
-          name_of(device));
+  require_device(list, name, device, "loc");
   return {index_list(list, name), name, list.shape[0]};
 }
 

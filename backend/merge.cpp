@@ -3,6 +3,7 @@
 #include "backend/device.h"
 #include "backend/rows.h"
 #include "metadata/error.h"
+#include "metadata/tensor_checks.h"
 
 namespace lockstep {
 namespace {
@@ -16,8 +17,7 @@ rows::State describe(const AttentionState& state, const char* output, const char
   }
   const Tensor& s = state.lse;
   require(s.present, "{} is missing", lse);
-  require(s.device == like.device, "{} is on {}, but v_a is on {}", lse, name_of(s.device),
-          name_of(like.device));
+  require_device(s, lse, like.device, "v_a");
   if (const Extents shape{like.shape[0], like.shape[1]}; s.dtype != DType::f32 || s.shape != shape) {
     refuse("{} is {} {}; it must be float32 {}, by token and then head", lse, name_of(s.dtype),
            to_string(s.shape), to_string(shape));

@@ -1,4 +1,4 @@
-// Checks of an argument's size, shape and type. Each refusal names the argument and its value.
+// Checks of an argument's size, shape, type and device. Each refusal names the argument and its value.
 #pragma once
 
 #include <limits>
@@ -12,6 +12,12 @@ namespace lockstep {
 inline int count(int64_t value, const char* what, int64_t limit = std::numeric_limits<int32_t>::max()) {
   require(value <= limit, "{} is {}; the limit is {}", what, value, limit);
   return static_cast<int>(value);
+}
+
+/// `tensor`, unless it is absent, must be on `device`, where the argument named `leader` is.
+inline void require_device(const Tensor& tensor, const char* name, Device device, const char* leader) {
+  require(!tensor || tensor.device == device, "{} is on {}, but {} is on {}", name, name_of(tensor.device),
+          leader, name_of(device));
 }
 
 inline void require_shape(const Tensor& tensor, const char* name, const Extents& shape) {

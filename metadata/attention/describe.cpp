@@ -219,15 +219,10 @@ void describe_scores(const AttentionArgs& a, AttentionProblem& p) {
   }
 }
 
-void require_device(const Tensor& tensor, const char* name, Device device) {
-  require(!tensor || tensor.device == device, "{} is on {}, but q is on {}", name, name_of(tensor.device),
-          name_of(device));
-}
-
 }  // namespace
 
 AttentionProblem describe(const AttentionArgs& args) {
-  for (const auto& [name, member] : kAttentionTensors) require_device(args.*member, name, args.q.device);
+  for (const auto& [name, member] : kAttentionTensors) require_device(args.*member, name, args.q.device, "q");
   AttentionProblem p;
   describe_operands(args, p);
   describe_queries(args, p);
@@ -249,11 +244,11 @@ AttentionProblem describe(const AttentionArgs& args, const AttentionResult& resu
   AttentionProblem p = describe(args);
   const ResultLayout layout = result_layout(args);
   p.out = vectors(result.out, "out");
-  require_device(result.out, "out", args.q.device);
+  require_device(result.out, "out", args.q.device, "q");
   require_type(result.out, "out", layout.out_type);
   require_shape(result.out, "out", layout.out_shape);
   if (const Tensor& lse = result.lse) {
-    require_device(lse, "lse", args.q.device);
+    require_device(lse, "lse", args.q.device, "q");
     require_type(lse, "lse", DType::f32);
     require_shape(lse, "lse", layout.lse_shape);
     constexpr int64_t kSize = sizeof(float);

@@ -123,14 +123,9 @@ class TokenAxes {
   const Tensor& v_;
 };
 
-void require_device(const Tensor& tensor, const char* name, const Tensor& v) {
-  require(!tensor || tensor.device == v.device, "{} is on {}, but v is on {}", name, name_of(tensor.device),
-          name_of(v.device));
-}
-
 /// An output whose elements overlap would depend on the order of the writes.
 void require_output(const Tensor& tensor, const char* name, const Tensor& v) {
-  require_device(tensor, name, v);
+  require_device(tensor, name, v.device, "v");
   for (int axis = 0; axis < tensor.rank(); ++axis) {
     if (tensor.shape[axis] > 1 && tensor.strides[axis] == 0 && tensor.elements() > 0) {
       refuse("{} has strides {}; its elements must not overlap", name, to_string(tensor.strides));
@@ -212,7 +207,7 @@ Extents state_shape(const Args& args, int64_t rows) {
 
 Problem describe(const Args& args) {
   const TokenAxes axes(args.v);
-  for (const auto& [name, member] : kTensors) require_device(args.*member, name, args.v);
+  for (const auto& [name, member] : kTensors) require_device(args.*member, name, args.v.device, "v");
   Problem p;
   p.batch = axes.batch(args.cu_seqlens);
   p.heads = axes.heads();
@@ -253,7 +248,7 @@ WuProblem describe(const WuArgs& args) {
   const TokenAxes axes(args.v);
   for (const auto& [name, member] : kWuTensors) {
     require(args.*member || member == &WuArgs::cu_seqlens, "{} is missing", name);
-    require_device(args.*member, name, args.v);
+    require_device(args.*member, name, args.v.device, "v");
   }
   require_tensor_core_type(args.v);
   WuProblem p;
