@@ -1,5 +1,5 @@
 // Folds the parts of the rows that the attention kernel split, and finishes those rows.
-#include "gpu/attention/control.cuh"
+#include "gpu/attention/item.cuh"
 #include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/convert.cuh"
 

@@ -2,11 +2,9 @@
 #pragma once
 
 #include "gpu/attention/geometry.h"
-#include "gpu/ptx/barrier.cuh"
+#include "gpu/attention/item.cuh"
 
 namespace lockstep::gpu::attention {
-
-inline constexpr uint32_t kAllLanes = 0xffffffff;
 
 /// threadIdx.x, read afresh. The compiler would otherwise work out whatever depends on it before the main
 /// loop, and hold all that in registers.
@@ -15,23 +13,6 @@ __device__ __forceinline__ uint32_t fresh_thread() {
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(thread));
   return thread;
 }
-
-/// Tells the compiler that the whole warp has this value.
-template <class T>
-__device__ __forceinline__ T uniform(T value) {
-  return __shfl_sync(kAllLanes, value, 0);
-}
-
-/// A work item with all that its warps need. One with no rows ends the kernel.
-struct Item : WorkItem {
-  Sequence sequence;
-  Range common;   ///< Keys that need no mask.
-  Range boxable;  ///< Keys that the copy engine may fetch: some query of the sequence sees each.
-  int parts;
-  /// With several parts: the pool's slot for row 0 in this part and KV head, and its entry in Pool::rows.
-  int slot, split_row;
-  int slot_stride;
-};
 
 /// One block of keys for one item.
 struct alignas(16) Step {
@@ -54,19 +35,6 @@ struct alignas(16) Step {
   uint32_t flags;
 
   [[nodiscard]] __device__ __forceinline__ bool has(Flag flag) const { return (flags & flag) != 0; }
-};
-
-/// A place in a ring of buffers, with the parity of its lap.
-struct RingPosition {
-  int index = 0;
-  int parity = 0;
-
-  __device__ __forceinline__ void advance(int size) {
-    if (++index == size) {
-      index = 0;
-      parity ^= 1;
-    }
-  }
 };
 
 struct Channel {
@@ -117,12 +85,6 @@ struct Control {
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
-/// Arrives once for the whole warp.
-__device__ __forceinline__ void arrive_as_warp(ptx::Barrier& barrier) {
-  __syncwarp();
-  if (ptx::elect_one()) barrier.arrive();
-}
-
 enum NamedBarrier : int { kFirstTurn = 1, kSecondTurn, kWeightsFull, kWeightsEmpty };
 
 /// The block's shared memory.
@@ -144,20 +106,6 @@ struct Shared {
 /// A warpgroup's 64 rows are dealt to the tensor cores so that rows 0 to 31 are every thread's first row.
 __device__ __forceinline__ int tile_row_of(int matrix_row) {
   return matrix_row / 16 * 8 + matrix_row % 8 + (matrix_row & 8) * 4;
-}
-
-/// The query and head of a sequence's row.
-struct RowName {
-  int query, head;
-};
-
-__device__ __forceinline__ RowName name_of_row(const AttentionProblem& p, int kv_head, int row) {
-  const int query = p.by_group.divide(row);
-  return {query, kv_head * p.group + row - query * p.group};
-}
-
-__device__ __forceinline__ void report(const Params& params, Fault fault) {
-  if (fault != Fault::none) atomicOr(&params.header->faults, 1U << static_cast<int>(fault));
 }
 
 }  // namespace lockstep::gpu::attention

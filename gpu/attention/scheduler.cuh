@@ -2,7 +2,7 @@
 // batch, 32 sequences at a time, so no kernel has to run first.
 #pragma once
 
-#include "gpu/attention/control.cuh"
+#include "gpu/attention/item.cuh"
 
 namespace lockstep::gpu::attention {
 
