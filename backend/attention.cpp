@@ -15,6 +15,14 @@ int64_t workspace_bytes(const AttentionArgs& args) {
 int64_t min_workspace_bytes() { return kMinWorkspaceBytes; }
 int64_t max_workspace_bytes() { return kMaxWorkspaceBytes; }
 
+Tensor allocate_workspace(Device device, int64_t bytes) {
+  if (device == Device::cpu) return {};
+  Tensor workspace = gpu::allocate(DType::u8, {bytes});
+  gpu::fill_bytes(workspace.slice(0, 0, std::min(bytes, kWorkspaceHeaderBytes)), 0);
+  gpu::synchronize();
+  return workspace;
+}
+
 void attend(const AttentionArgs& args, const AttentionResult& result, const Tensor& workspace,
             gpu::Stream stream) {
   const AttentionProblem problem = describe(args, result);
@@ -58,7 +66,7 @@ AttentionResult attend_on(Device device, const AttentionArgs& host) {
   check_values(describe(host));
   const AttentionArgs args = upload(host);
   const AttentionResult result = allocate_result(args);
-  const Tensor workspace = gpu::zeros(DType::u8, {workspace_bytes(args)});
+  const Tensor workspace = allocate_workspace(device, workspace_bytes(args));
   attend(args, result, workspace);
   check_workspace(workspace);
   return {gpu::download(result.out), gpu::download(result.lse)};

@@ -13,6 +13,9 @@ int64_t workspace_bytes(const AttentionArgs& args);
 int64_t min_workspace_bytes();
 int64_t max_workspace_bytes();
 
+/// A workspace for `attend`, with only its header written. The CPU needs none, and gets an absent tensor.
+Tensor allocate_workspace(Device device, int64_t bytes);
+
 /// Computes into `result`.
 ///
 /// On the CPU a bad length or page throws InputError before anything is written, and `workspace` is unused.

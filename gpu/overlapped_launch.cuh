@@ -42,7 +42,7 @@ void launch_overlapped(void (*kernel)(Parameters...), const LaunchShape& shape, 
   overlap.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t config{
       shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes), stream, &overlap, 1};
-  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+  check(cudaLaunchKernelEx(&config, logged(kernel), arguments...), "launching a kernel");
 }
 
 }  // namespace lockstep::gpu

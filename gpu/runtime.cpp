@@ -1,9 +1,12 @@
 #include "gpu/runtime.h"
 
+#include <cstdlib>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "gpu/cuda_check.h"
+#include "gpu/requirements.h"
 #include "metadata/error.h"
 
 namespace lockstep::gpu {
@@ -17,23 +20,13 @@ struct Probe {
 Probe probe(cudaError_t status, int device) {
   cudaDeviceProp properties{};
   if (status == cudaSuccess) status = cudaGetDeviceProperties(&properties, device);
-  int driver = 0;
-  cudaDriverGetVersion(&driver);
-  if (driver == 0) return {{}, "no CUDA device: no NVIDIA driver is installed"};
-  if (status == cudaErrorInsufficientDriver) {
-    return {
-        {},
-        fmt::format("the NVIDIA driver supports CUDA {}.{}, but this build needs CUDA {}: update the driver",
-                    driver / 1000, driver % 1000 / 10, CUDART_VERSION / 1000)};
-  }
-  if (status != cudaSuccess) return {{}, fmt::format("no CUDA device: {}", cudaGetErrorString(status))};
-  if (properties.major != 9 || properties.minor != 0) {
-    return {
-        {},
-        fmt::format("{} has compute capability {}.{}, but the kernels need a Hopper GPU (9.0: H100 or H200)",
-                    properties.name, properties.major, properties.minor)};
-  }
-  return {{properties.name, properties.multiProcessorCount}, ""};
+  Findings found{.runtime = CUDART_VERSION,
+                 .error = status == cudaSuccess ? "" : cudaGetErrorString(status),
+                 .name = properties.name,
+                 .major = properties.major,
+                 .minor = properties.minor};
+  cudaDriverGetVersion(&found.driver);
+  return {{properties.name, properties.multiProcessorCount}, why_unusable(found)};
 }
 
 const Probe& current_device() {
@@ -44,25 +37,6 @@ const Probe& current_device() {
   const std::lock_guard lock(mutex);
   const auto found = probes.find(device);
   return found != probes.end() ? found->second : probes[device] = probe(status, device);
-}
-
-Tensor allocate(DType dtype, const Extents& shape) {
-  device_info();
-  const int64_t bytes = byte_size(dtype, shape);
-  void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, std::max<int64_t>(bytes, 1));
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    size_t free = 0;
-    size_t total = 0;
-    cudaMemGetInfo(&free, &total);
-    throw DeviceError(fmt::format("the GPU is out of memory: {} MiB are needed, and {} of {} MiB are free",
-                                  ceil_div<int64_t>(bytes, 1 << 20), free >> 20, total >> 20));
-  }
-  check(status, "allocating device memory");
-  Tensor tensor = Tensor::view(memory, dtype, shape, Device::cuda);
-  tensor.owner = std::shared_ptr<void>(memory, cudaFree);
-  return tensor;
 }
 
 void wait_for_device() { check(cudaDeviceSynchronize(), "waiting for the device"); }
@@ -82,12 +56,43 @@ void check(cudaError_t status, const char* doing) {
   throw DeviceError(fmt::format("CUDA failed while {}: {}", doing, cudaGetErrorString(status)));
 }
 
+void log_launch(const void* kernel) {
+  static const bool wanted = std::getenv("LOCKSTEP_LOG_KERNELS") != nullptr;
+  if (!wanted) return;
+  static std::mutex mutex;
+  static std::set<const void*> seen;
+  const std::lock_guard lock(mutex);
+  if (!seen.insert(kernel).second) return;
+  const char* name = nullptr;
+  check(cudaFuncGetName(&name, kernel), "naming a kernel");
+  fmt::print(stderr, "launching {}\n", name);
+}
+
 const std::string& unusable_reason() { return current_device().unusable; }
 
 const DeviceInfo& device_info() {
   const Probe& device = current_device();
   if (!device.unusable.empty()) throw DeviceError(device.unusable);
   return device.info;
+}
+
+Tensor allocate(DType dtype, const Extents& shape) {
+  device_info();
+  const int64_t bytes = byte_size(dtype, shape);
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, std::max<int64_t>(bytes, 1));
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    size_t free = 0;
+    size_t total = 0;
+    cudaMemGetInfo(&free, &total);
+    throw DeviceError(fmt::format("the GPU is out of memory: {} MiB are needed, and {} of {} MiB are free",
+                                  ceil_div<int64_t>(bytes, 1 << 20), free >> 20, total >> 20));
+  }
+  check(status, "allocating device memory");
+  Tensor tensor = Tensor::view(memory, dtype, shape, Device::cuda);
+  tensor.owner = std::shared_ptr<void>(memory, cudaFree);
+  return tensor;
 }
 
 Tensor zeros(DType dtype, const Extents& shape) {

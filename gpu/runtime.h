@@ -30,6 +30,9 @@ struct DeviceInfo {
 /// Describes the current device. Throws DeviceError with unusable_reason if there is one.
 const DeviceInfo& device_info();
 
+/// Contiguous device memory, with whatever it held before.
+Tensor allocate(DType dtype, const Extents& shape);
+
 /// Contiguous zeros in device memory. This waits for the device.
 Tensor zeros(DType dtype, const Extents& shape);
 

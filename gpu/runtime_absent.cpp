@@ -15,6 +15,7 @@ const std::string& unusable_reason() {
 }
 
 const DeviceInfo& device_info() { absent(); }
+Tensor allocate(DType /*dtype*/, const Extents& /*shape*/) { absent(); }
 Tensor zeros(DType /*dtype*/, const Extents& /*shape*/) { absent(); }
 void copy(const Tensor& /*from*/, const Tensor& /*to*/, Stream /*stream*/) { absent(); }
 void fill_bytes(const Tensor& /*tensor*/, int /*value*/, Stream /*stream*/) { absent(); }

@@ -28,7 +28,7 @@ kernels::Queue queue_for(const Launch& launch, int64_t bytes) {
 }
 
 Launch launch_on(Device device, int64_t bytes) {
-  return {device == Device::cuda ? gpu::zeros(DType::u8, {bytes}) : Tensor{}};
+  return {device == Device::cuda ? gpu::allocate(DType::u8, {bytes}) : Tensor{}};
 }
 
 }  // namespace

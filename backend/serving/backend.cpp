@@ -27,10 +27,6 @@ Fields joined(Fields first, const Fields& second) {
   return first;
 }
 
-Tensor default_workspace(Device device) {
-  return device == Device::cuda ? gpu::zeros(DType::u8, {max_workspace_bytes()}) : Tensor();
-}
-
 }  // namespace
 
 Backend::Backend(Fields config, Tensor workspace)
@@ -38,7 +34,7 @@ Backend::Backend(Fields config, Tensor workspace)
       device_(device_of(config_)),
       cascade_(integer_field(config_, "cascade", 0) != 0),
       flag_(device_),
-      passes_(workspace ? std::move(workspace) : default_workspace(device_)) {
+      passes_(workspace ? std::move(workspace) : allocate_workspace(device_, max_workspace_bytes())) {
   config_.try_emplace("context_len", tensor_field(config_, "req_to_token").shape[1]);
 }
 

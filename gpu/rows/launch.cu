@@ -27,11 +27,11 @@ __global__ void __launch_bounds__(kThreads, 4)
 
 void launch_rows(const rows::Operation& operation, rules::ViolationRecord* flag, Stream stream) {
   std::visit(
-      [&](const auto& op) {
+      [&]<class Op>(const Op& op) {
         if (op.rows() == 0 || op.pieces() == 0) return;
         const int lanes_log2 = std::bit_width(std::min<unsigned>(op.pieces(), 32) - 1);
         const auto blocks = static_cast<unsigned>(ceil_div<int64_t>(op.rows() << lanes_log2, kThreads));
-        rows_kernel<<<blocks, kThreads, 0, stream>>>(op, lanes_log2, Reporter{flag});
+        logged(rows_kernel<Op>)<<<blocks, kThreads, 0, stream>>>(op, lanes_log2, Reporter{flag});
         check(cudaGetLastError(), "launching a kernel over rows");
       },
       operation);

@@ -59,15 +59,15 @@ Tensor probe_products(const Tensor& a, const Tensor& b, const Tensor& c, int ste
   const Tensor right = upload(b);
   const Tensor sums = upload(c);
   const auto kernel = a.dtype == DType::bf16 ? multiply<DType::bf16> : multiply<DType::f16>;
-  kernel<<<a.shape[0], kThreads>>>(left.as<uint4>(), right.as<uint4>(), sums.as<float>(), steps);
+  logged(kernel)<<<a.shape[0], kThreads>>>(left.as<uint4>(), right.as<uint4>(), sums.as<float>(), steps);
   check(cudaGetLastError(), "probing the matrix step");
   return download(sums);
 }
 
 Tensor probe_function(ProbedFunction function, const Tensor& inputs) {
   const Tensor values = upload(inputs);
-  apply<<<ceil_div<int64_t>(values.elements(), kThreads), kThreads>>>(function, values.as<float>(),
-                                                                      values.elements());
+  logged(apply)<<<ceil_div<int64_t>(values.elements(), kThreads), kThreads>>>(function, values.as<float>(),
+                                                                              values.elements());
   check(cudaGetLastError(), "probing a function");
   return download(values);
 }

@@ -24,14 +24,18 @@ struct Operands {
   }
 };
 
-/// One allocation serves all of a thread's calls, so each finds the leftovers of the last.
-Tensor workspace_for(const AttentionArgs& args, Workspace kind) {
-  thread_local const Tensor workspace = gpu::zeros(DType::u8, {max_workspace_bytes()});
+int64_t bytes_of(Workspace kind, const AttentionArgs& args) {
   const int64_t least = min_workspace_bytes();
   const int64_t full = workspace_bytes(args);
-  if (kind == Workspace::full) return workspace.slice(0, 0, full);
-  return workspace.slice(
-      0, 0, kind == Workspace::least ? least : least + std::min<int64_t>((full - least) / 2, 64 << 10));
+  if (kind == Workspace::full) return full;
+  return kind == Workspace::least ? least : least + std::min<int64_t>((full - least) / 2, 64 << 10);
+}
+
+/// One allocation serves all of a thread's calls, so each finds the leftovers of the last.
+Tensor workspace_for(const AttentionArgs& args, Workspace kind) {
+  if (exact_allocations()) return allocate_workspace(Device::cuda, bytes_of(kind, args));
+  thread_local const Tensor workspace = allocate_workspace(Device::cuda, max_workspace_bytes());
+  return workspace.slice(0, 0, bytes_of(kind, args));
 }
 
 void fetch(const Outputs& device, const Outputs& host, const Tensor& workspace) {

@@ -37,7 +37,7 @@ std::vector<Region> regions_of(const std::vector<Tensor*>& tensors) {
 }
 
 std::vector<Tensor> allocate(const std::vector<Region>& regions) {
-  static const bool exact = std::getenv("LOCKSTEP_EXACT_ALLOCATIONS") != nullptr;
+  const bool exact = exact_allocations();
   constexpr int64_t kAlignment = 256;
   thread_local Tensor arena;
   int64_t needed = 0;
@@ -47,13 +47,18 @@ std::vector<Tensor> allocate(const std::vector<Region>& regions) {
   int64_t used = 0;
   for (const Region& region : regions) {
     const int64_t size = region.end - region.begin;
-    parts.push_back(exact ? gpu::zeros(DType::u8, {size}) : arena.slice(0, used, used + size));
+    parts.push_back(exact ? gpu::allocate(DType::u8, {size}) : arena.slice(0, used, used + size));
     used += round_up(size, kAlignment);
   }
   return parts;
 }
 
 }  // namespace
+
+bool exact_allocations() {
+  static const bool exact = std::getenv("LOCKSTEP_EXACT_ALLOCATIONS") != nullptr;
+  return exact;
+}
 
 gpu::Stream thread_stream() {
   thread_local const auto stream = gpu::make_stream();

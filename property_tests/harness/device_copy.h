@@ -10,11 +10,12 @@ namespace lockstep::props {
 /// The calling thread's own stream.
 gpu::Stream thread_stream();
 
+/// Whether LOCKSTEP_EXACT_ALLOCATIONS is set in the environment. Each tensor and workspace then has a new
+/// allocation of its own. That is slower, and lets compute-sanitizer see a stray or early access.
+bool exact_allocations();
+
 /// Copies that keep their strides and their overlaps, in device memory that the thread reuses. So a thread
 /// may have only one at a time.
-///
-/// With LOCKSTEP_EXACT_ALLOCATIONS set in the environment, each has its own allocation instead. That is
-/// slower, and lets compute-sanitizer see an access out of bounds.
 class DeviceCopy {
  public:
   /// Points each tensor at its copy, which is enqueued on the thread's stream.

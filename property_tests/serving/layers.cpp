@@ -86,7 +86,7 @@ void poison(const Tensor& tensor) {
 }
 
 Tensor small_workspace(Device device) {
-  return device == Device::cuda ? gpu::zeros(DType::u8, {min_workspace_bytes() + (1 << 19)}) : Tensor();
+  return allocate_workspace(device, min_workspace_bytes() + (1 << 19));
 }
 
 void expect_same_bits(const std::string& what, const Tensor& actual, const Tensor& expected) {

@@ -102,7 +102,7 @@ TEST_CASE("the kernels survive bad indices and report them", "[attention][gpu]")
   for (const Bad& bad : bad_values) {
     INFO(bad.message);
     const Args args = upload(spoiled(bad));
-    const Tensor workspace = gpu::zeros(DType::u8, {workspace_bytes(args)});
+    const Tensor workspace = allocate_workspace(Device::cuda, workspace_bytes(args));
     const AttentionResult result = allocate_result(args);
     attend(args, result, workspace);
     CHECK_THROWS_AS(check_workspace(workspace), InputError);

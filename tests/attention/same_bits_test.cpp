@@ -92,7 +92,7 @@ TEST_CASE("a replayed graph renews its lengths and its schedule", "[attention][g
   host.cache_seqlens = ints({1, 1});
   const AttentionArgs args = upload(host);
   const AttentionResult result = allocate_result(args);
-  const Tensor workspace = gpu::zeros(DType::u8, {workspace_bytes(args)});
+  const Tensor workspace = allocate_workspace(Device::cuda, workspace_bytes(args));
   const gpu::Graph graph([&](gpu::Stream stream) { attend(args, result, workspace, stream); });
   for (const Tensor& lengths : {ints({1, 1}), ints({130, 3}), ints({2, 70})}) {
     host.cache_seqlens = lengths;
@@ -109,7 +109,7 @@ TEST_CASE("two streams at once keep their bits", "[attention][gpu]") {
     AttentionArgs host;
     AttentionArgs args = upload(host);
     AttentionResult result = allocate_result(args);
-    Tensor workspace = gpu::zeros(DType::u8, {workspace_bytes(args)});
+    Tensor workspace = allocate_workspace(Device::cuda, workspace_bytes(args));
     std::shared_ptr<CUstream_st> stream = gpu::make_stream();
   };
   const std::array lanes{Lane{make_call(gqa({make_request(1, 40000, 1)})).args},
@@ -145,7 +145,7 @@ DEVICE_TEST_CASE("pages past 2^31 and 2^32 elements are read", "[attention]") {
     AttentionArgs args = device == Device::cuda ? upload(host) : host;
     args.k_cache = cache;
     args.v_cache = cache.slice(-1, 0, 512);
-    const Tensor workspace = zeros_on(device, DType::u8, {workspace_bytes(args)});
+    const Tensor workspace = allocate_workspace(device, workspace_bytes(args));
     for (const int page : {116509, 58255, 1}) {
       const Tensor target = cache.slice(0, page, page + 1);
       device == Device::cuda ? gpu::copy(contents, target)

@@ -49,12 +49,11 @@ Tensors run_store(CaseReader& reader, Device device) {
 using Route = std::function<void(Passes&, const AttentionArgs&, const AttentionResult&)>;
 
 Tensors run_passes(const AttentionArgs& host, Device device, const Route& route) {
-  const bool on_gpu = device == Device::cuda;
-  const AttentionArgs args = on_gpu ? upload(host) : host;
+  const AttentionArgs args = device == Device::cuda ? upload(host) : host;
   const AttentionResult result = allocate_result(args);
-  Passes passes(on_gpu ? gpu::zeros(DType::u8, {workspace_bytes(args)}) : Tensor());
+  Passes passes(allocate_workspace(device, workspace_bytes(args)));
   route(passes, args, result);
-  if (on_gpu) check_workspace(passes.workspace());
+  check_workspace(passes.workspace());
   return {{"out", to_device(Device::cpu, result.out)}, {"lse", to_device(Device::cpu, result.lse)}};
 }
 
