@@ -61,7 +61,7 @@ struct LaneEntries {
   __device__ __forceinline__ bool copy(const TileCopy& job, const rules::Translation& translation) {
     if (job.from != nullptr) job.wide_from ? load<int64_t>(job) : load<int32_t>(job);
     if (translation.mapping) translation.mapping.wide ? map<int64_t>(translation) : map<int32_t>(translation);
-    if (translation.page.value > 1) {
+    if (translation.page.value() > 1) {
 #pragma unroll
       for (int& entry : entries) entry = translation.page_of(entry);
     }

@@ -44,11 +44,11 @@ void bind_extend(Binder& fields, Batch& batch) {
 void bind_speculation(Binder& fields, Batch& batch, bool stack_steps) {
   const bool needs_steps =
       batch.mode == Mode::draft_decode || (batch.extends() && (batch.in_graph() || !batch.extend_lens));
-  const auto count = [&](const char* name, bool needed) {
+  const auto count = [&](FieldName name, bool needed) {
     return needed ? fields.integer(name, 1, kMaxDraft) : fields.integer_or(name, 0, 0, kMaxDraft);
   };
   batch.branches = {std::max(count("speculative_eagle_topk", false), 1),
-                    count("speculative_num_steps", needs_steps), batch.requests.page.value};
+                    count("speculative_num_steps", needs_steps), batch.requests.page.value()};
   batch.draft_tokens = count("speculative_num_draft_tokens", batch.mode == Mode::verify);
   batch.tree = batch.mode >= Mode::draft_decode && batch.branches.topk > 1;
   const bool one_step = fields.has("speculative_step_id");
@@ -75,9 +75,9 @@ void bind_graph(Binder& fields, Batch& batch) {
 void bind_layers(Binder& fields, Batch& batch) {
   batch.window = fields.integer_or("sliding_window_size", -1, -1, kMaxInt - 1);
   batch.chunk = fields.integer_or("attention_chunk_size", 0, 1);
-  require(batch.chunk % batch.requests.page.value == 0,
+  require(batch.chunk % batch.requests.page.value() == 0,
           "attention_chunk_size is {}; it must be a multiple of page_size, {}", batch.chunk,
-          batch.requests.page.value);
+          batch.requests.page.value());
   if (fields.flag("is_encoder_decoder") || fields.has("encoder_lens")) {
     batch.encoder_lens = fields.lengths("encoder_lens", batch.size());
   }
@@ -109,7 +109,7 @@ Batch Batch::bind(Binder& fields, bool stack_steps) {
   Requests& requests = batch.requests;
   requests = Requests::bind(fields, batch.mode == Mode::idle ? 0 : 1);
   if (batch.size() == 0) fields.skip();
-  requests.page = Divisor::of(fields.integer("page_size", 1, kMaxPageSize));
+  requests.page = Divisor(fields.integer("page_size", 1, kMaxPageSize));
   requests.bind_mapping(fields);
   const int context = fields.integer_or("context_len", requests.context, 1);
   require(context == requests.context || batch.size() == 0,

@@ -52,7 +52,7 @@ struct Batch {
   }
   /// The encoder's tokens in the decoder's first page.
   [[nodiscard]] LOCKSTEP_HD int leftpad(int b) const {
-    return encoder_lens ? encoder(b) % requests.page.value : 0;
+    return encoder_lens ? encoder(b) % requests.page.value() : 0;
   }
 
   /// The queries of each request, or in a graph's draft extend the most that one may have.
@@ -95,7 +95,7 @@ struct Batch {
       sizes.lengths.add(tokens);
       sizes.queries.add(count);
       sizes.encoder.add(source);
-      sizes.spans.add(tokens + (encoder_lens ? source % requests.page.value : 0));
+      sizes.spans.add(tokens + (encoder_lens ? source % requests.page.value() : 0));
       sizes.real_lengths.add(requests.is_real(b) ? tokens : 0);
       sizes.real_queries.add(requests.is_real(b) ? count : 0);
     });

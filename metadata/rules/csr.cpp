@@ -46,7 +46,7 @@ ChunkedPrefix ChunkedPrefix::bind(Binder& fields) {
           "max_chunk_capacity is {}; it must hold a token of each of the {} requests", capacity,
           c.requests.size);
   c.chunk = capacity / c.requests.size;
-  const auto output = [&](const char* name, Axes axes) {
+  const auto output = [&](FieldName name, Axes axes) {
     return fields.output(name, {.axes = axes, .optional = true});
   };
   c.count = fields.number("num_prefix_chunks");

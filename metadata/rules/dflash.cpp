@@ -8,9 +8,9 @@ namespace {
 constexpr int kMaxBlock = 1 << 20;
 
 /// Tokens are never cut down to int32.
-Output bind_tokens(Binder& fields, const char* name, Axes axes, bool wide) {
+Output bind_tokens(Binder& fields, FieldName name, Axes axes, bool wide) {
   const Output output = fields.output(name, {axes, DType::i64});
-  require(output.wide || !wide, "{} has type int32, which cannot hold these int64 tokens", name);
+  require(output.wide || !wide, "{} has type int32, which cannot hold these int64 tokens", name.text);
   return output;
 }
 

@@ -53,7 +53,7 @@ FlashMetadata FlashMetadata::bind(Binder& fields) {
   m.main = LOCKSTEP_RECORD(fields, "metadata.", true);
   m.max_seq_len_k = fields.number("metadata.max_seq_len_k");
   m.swa_page_table = fields.table("metadata.swa_page_table", batch.requests.has_mapping());
-  if (encodes && batch.requests.page.value > 1) m.cache_leftpad = fields.output("metadata.cache_leftpad");
+  if (encodes && batch.requests.page.value() > 1) m.cache_leftpad = fields.output("metadata.cache_leftpad");
   m.encoder = {fields.output("metadata.encoder_lens_int32", {}, encodes),
                fields.output("metadata.encoder_cu_seqlens_k", {}, encodes),
                fields.table("metadata.encoder_page_table", encodes)};

@@ -22,7 +22,7 @@ struct LocalRecord {
   template <class Team>
   LOCKSTEP_HD Sizes measure(Team& team, const Batch& batch, const Batch::Sizes& totals) const {
     const Chunks chunks{batch.chunk};
-    Sizes sizes{0, chunks.width(totals.lengths.max + batch.added(team.step), unit(batch).value), 1};
+    Sizes sizes{0, chunks.width(totals.lengths.max + batch.added(team.step), unit(batch).value()), 1};
     int64_t rows = batch.capacity() * batch.fixed_queries();
     if (!batch.is_tree()) {
       const auto found = team.template survey<Chunks::Sizes>(
@@ -33,7 +33,7 @@ struct LocalRecord {
     }
     need_list(team, query_starts, rows + 1);
     need_list(team, key_lens, rows);
-    team.need(table, rows, batch.in_graph() ? unit(batch).quotient(batch.chunk) : sizes.width);
+    team.need(table, rows, batch.in_graph() ? unit(batch).divide(batch.chunk) : sizes.width);
     need_list(team, max_queries, 1);
     need_list(team, max_keys, 1);
     return sizes;
@@ -51,7 +51,7 @@ struct LocalRecord {
     // A graph's block table is the persistent one, cut at `longest` columns: stale entries may follow.
     const int stale =
         batch.in_graph() ? lesser(longest, batch.requests.pages_for(batch.requests.context)) - fresh : 0;
-    const int full_width = batch.in_graph() ? step.quotient(batch.chunk) : sizes.width;
+    const int full_width = batch.in_graph() ? step.divide(batch.chunk) : sizes.width;
     const Chunks chunks{batch.chunk};
     const auto group = [&](int b) {
       return Group{chunks.count(span(batch, b, team.step)), full_width, batch.queries(b)};
@@ -65,8 +65,8 @@ struct LocalRecord {
       });
       const Source head =
           batch.requests.strided(row.item, batch.encoder(row.item), request.keys, fresh, step);
-      const Source rest{pages.contents(team.step), row.item, fresh, step.value == 1 ? 0 : stale};
-      copy_chunk(tile, head, batch.requests.into(Pool::window, step), rest, step.quotient(piece.first_key),
+      const Source rest{pages.contents(team.step), row.item, fresh, step.value() == 1 ? 0 : stale};
+      copy_chunk(tile, head, batch.requests.into(Pool::window, step), rest, step.divide(piece.first_key),
                  sizes.width, {table, row.index});
       tile.copy(Source::zeros(full_width - sizes.width), {}, {table, row.index, sizes.width});
     });
@@ -95,7 +95,7 @@ struct LocalRecord {
   LOCKSTEP_HD void clear_rest(Team& team, const Batch& batch, int rows, int64_t queries) const {
     const int spanned = batch.fixed_queries() > 1 ? (batch.fixed_queries() - 2) / batch.chunk + 2 : 1;
     const int most = lesser(spanned, chunks_in_context(batch));
-    const int width = unit(batch).quotient(batch.chunk);
+    const int width = unit(batch).divide(batch.chunk);
     team.table(batch.max_bs * most - rows, width, [&](int spare, const auto& tile) {
       const int row = rows + spare;
       tile.each(1, [&](int) {

@@ -8,7 +8,7 @@ namespace lockstep::rules {
 
 DecodeTables DecodeTables::bind(Binder& fields) {
   DecodeTables d{Requests::bind(fields)};
-  d.requests.page = Divisor::of(fields.integer("page_size", 1, kMaxPageSize));
+  d.requests.page = Divisor(fields.integer("page_size", 1, kMaxPageSize));
   d.requests.bind_mapping(fields);
   d.seq_lens = fields.lengths("seq_lens", d.requests.size);
   d.delta = fields.integer_or("seq_len_delta", 0, 0, d.requests.context);
@@ -24,7 +24,7 @@ BranchTables BranchTables::bind(Binder& fields) {
   BranchTables t{fields.lengths("last_page_lens"), fields.matrix("cache_loc")};
   t.size = batch_size(t.partial_lens);
   t.topk = fields.integer("topk", 1, kMaxDraft);
-  t.page = Divisor::of(fields.integer("page_size", 1, kMaxPageSize));
+  t.page = Divisor(fields.integer("page_size", 1, kMaxPageSize));
   const int64_t steps = t.slots.rows > 0 ? std::min<int64_t>(t.slots.columns, kMaxDraft) : kMaxDraft;
   t.tokens = fields.integer("decode_length", 1, static_cast<int>(steps));
   require(t.slots.rows <= int64_t{t.size} * t.topk,
@@ -58,7 +58,7 @@ Columns Columns::bind(Binder& fields) {
 BlockIndices BlockIndices::bind(Binder& fields) {
   BlockIndices b{Columns::bind(fields)};
   const int page_size = fields.integer("page_size", 1, 4096);
-  b.columns.requests.page = Divisor::of(page_size);
+  b.columns.requests.page = Divisor(page_size);
   require(std::has_single_bit(static_cast<unsigned>(page_size)), "page_size is {}; it must be a power of two",
           page_size);
   b.table = fields.output("kv_indices", {.axes = Axes::matrix, .fill = -1});

@@ -16,7 +16,7 @@ struct DecodeTables {
 
   template <class Team>
   LOCKSTEP_HD Tally measure(Team& team) const {
-    const int64_t room = int64_t{pages} * requests.page.value;
+    const int64_t room = int64_t{pages} * requests.page.value();
     const Cause cause = room < requests.context ? Cause::table : Cause::context;
     const auto keys = team.template survey<Tally>(requests.size, [&](int b, Tally& tally) {
       requests.prefetch(team, b, static_cast<int>(lesser<int64_t>(room, kMaxInt)));
@@ -56,7 +56,7 @@ struct BranchTables {
   template <class Team>
   LOCKSTEP_HD Tally measure(Team& team) const {
     const auto partial = team.template survey<Tally>(size, [&](int b, Tally& tally) {
-      const int length = checked_count(team, partial_lens, b, 0, page.value - 1);
+      const int length = checked_count(team, partial_lens, b, 0, page.value() - 1);
       if (b * topk < slots.rows) tally.add(length);
     });
     need_list(team, cache_seqlens, size * topk);
@@ -118,8 +118,8 @@ struct Columns {
   template <class Team>
   LOCKSTEP_HD int checked_length(Team& team, int b) const {
     const int first = starts ? checked_count(team, starts, b, 0, requests.context, Cause::context) : 0;
-    if (first % requests.page.value != 0)
-      team.report({Cause::page_multiple, starts.name, first, requests.page.value, 0, b});
+    if (first % requests.page.value() != 0)
+      team.report({Cause::page_multiple, starts.name, first, requests.page.value(), 0, b});
     const int count = checked_count(team, lens, b, 0, requests.context - first, Cause::context);
     requests.check(team, b);
     return count;

@@ -35,7 +35,7 @@ struct Requests {
   template <class Team>
   LOCKSTEP_HD void prefetch(Team& team, int b, int columns) const {
     constexpr int kEntriesInSector = 8;
-    if (page.value > kEntriesInSector || !team.prefetches(b)) return;
+    if (page.value() > kEntriesInSector || !team.prefetches(b)) return;
     const int64_t row = indices[b];
     if (0 <= row && row < req_to_token.rows)
       team.prefetch({req_to_token, row, 0, lesser(columns, context)}, size);
@@ -51,7 +51,7 @@ struct Requests {
   [[nodiscard]] LOCKSTEP_HD Source strided(int b, int first, int length, int count, Divisor pitch) const {
     count = lesser(count, pitch.cover(context - first));
     return {req_to_token, indices[b], first, count, is_real(b) ? lesser(pitch.cover(length), count) : 0,
-            pitch.value};
+            pitch.value()};
   }
 
   /// To entries that count in `unit` slots. Without a mapping the window pool is the full one.

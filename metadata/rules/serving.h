@@ -43,7 +43,7 @@ struct ServingMetadata {
     const auto need_pool = [&](const PoolTables& tables) {
       team.need(tables.page_table, size, width(totals.spans.max + batch.chained(steps - 1)));
       team.need(tables.tail_slots, queries,
-                batch.added(steps - 1) + (moves_partial_page() ? requests.page.value - 1 : 0));
+                batch.added(steps - 1) + (moves_partial_page() ? requests.page.value() - 1 : 0));
       team.need(tables.store_slots, steps, queries);
     };
     need_pool(full);

@@ -38,28 +38,31 @@ class Binder {
 
   explicit Binder(const Fields& fields, Sizing* sizing = nullptr) : fields_(fields), sizing_(sizing) {}
 
-  [[nodiscard]] bool has(const char* name) { return find(name) != nullptr; }
-  int integer(const char* name, int low, int high = kMaxInt);
-  int integer_or(const char* name, int fallback, int low, int high = kMaxInt);
-  int64_t wide_integer(const char* name);
-  bool flag(const char* name) { return integer_or(name, 0, 0, 1) != 0; }
-  const std::string& text(const char* name);
-  Variable variable(const char* name, int fallback, int high);
+  [[nodiscard]] bool has(FieldName name) { return find(name) != nullptr; }
+  int integer(FieldName name, int low, int high = kMaxInt);
+  int integer_or(FieldName name, int fallback, int low, int high = kMaxInt);
+  int64_t wide_integer(FieldName name);
+  bool flag(FieldName name) { return integer_or(name, 0, 0, 1) != 0; }
+  const std::string& text(FieldName name);
+  Variable variable(FieldName name, int fallback, int high);
 
   /// A list that outputs' shapes depend on. Sizing takes the field NAME_cpu in its place if there is one.
-  Input lengths(const char* name, int64_t size = kAnySize);
+  Input lengths(FieldName name, int64_t size = kAnySize);
   /// Any other list. While sizing, one in device memory has a size but is absent.
-  Input list(const char* name, int64_t size = kAnySize);
-  Input matrix(const char* name, int64_t rows = kAnySize);
+  Input list(FieldName name, int64_t size = kAnySize);
+  Input matrix(FieldName name, int64_t rows = kAnySize);
   /// A contiguous array of any shape, as a list.
-  Input flat(const char* name);
+  Input flat(FieldName name);
   /// The same for bytes. It may be absent.
-  const Tensor& bytes(const char* name);
+  const Tensor& bytes(FieldName name);
 
   /// An output that is not `wanted` is absent.
-  Output output(const char* name, OutputKind kind = {}, bool wanted = true);
-  Output number(const char* name, bool wanted = true) { return output(name, {Axes::number}, wanted); }
-  Output table(const char* name, bool wanted = true) { return output(name, {Axes::matrix}, wanted); }
+  Output output(FieldName name, const OutputKind& kind = {}, bool wanted = true) {
+    if (sizing_ != nullptr) return sized_output(name.text, kind, wanted && !skipped_);
+    return wanted && !skipped_ ? given_output(name, kind) : Output{};
+  }
+  Output number(FieldName name, bool wanted = true) { return output(name, {Axes::number}, wanted); }
+  Output table(FieldName name, bool wanted = true) { return output(name, {Axes::matrix}, wanted); }
 
   /// Runs the rule once for each step, and gives every later output a leading axis of that size.
   void repeat(int steps) { steps_ = steps; }
@@ -74,9 +77,11 @@ class Binder {
   [[nodiscard]] int64_t output_entries() const { return output_entries_; }
 
  private:
-  const Field* find(const char* name);
-  std::optional<int> given_integer(const char* name, int low, int high);
-  const Tensor& array(const char* name, bool required = true);
+  const Field* find(FieldName name);
+  std::optional<int> given_integer(FieldName name, int low, int high);
+  const Tensor& array(FieldName name, bool required = true);
+  Output sized_output(const char* name, const OutputKind& kind, bool wanted);
+  Output given_output(FieldName name, const OutputKind& kind);
   Output view(const Tensor& tensor, const char* name, Axes axes);
 
   const Fields& fields_;

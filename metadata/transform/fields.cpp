@@ -4,13 +4,6 @@
 
 namespace lockstep {
 
-const Field* find_field(const Fields& fields, std::string_view name) {
-  const auto found = fields.find(name);
-  if (found == fields.end()) return nullptr;
-  const auto* tensor = std::get_if<Tensor>(&found->second);
-  return tensor != nullptr && !tensor->present ? nullptr : &found->second;
-}
-
 const Tensor& tensor_field(const Fields& fields, std::string_view name) {
   static const Tensor absent;
   const Field* field = find_field(fields, name);

@@ -35,7 +35,7 @@ void write_entries(const Source& source, const Translation translation, Entry* t
   if (translation.mapping) {
     for (Entry& entry : entries) entry = static_cast<int>(translation.mapped(static_cast<int>(entry)));
   }
-  if (translation.page.value == 1) return;
+  if (translation.page.value() == 1) return;
   for (Entry& entry : entries) entry = translation.page_of(static_cast<int>(entry));
 }
 

@@ -1,32 +1,15 @@
 // What a rule reads and writes: plain data, which a kernel takes by value.
 #pragma once
 
-#include <bit>
 #include <cstdint>
 
+#include "metadata/divisor.h"
 #include "metadata/index_array.h"
 #include "metadata/transform/violation.h"
 
 namespace lockstep::rules {
 
 inline constexpr int kMaxInt = INT32_MAX;
-
-/// Division by a multiplication, for numbers from 0 to kMaxInt. A GPU has no instruction that divides.
-struct Divisor {
-  int value = 1;
-  int shift = 31;
-  uint32_t factor = 1U << 31;
-
-  static constexpr Divisor of(int value) {
-    const int shift = 31 + static_cast<int>(std::bit_width(static_cast<unsigned>(value - 1)));
-    return {value, shift, static_cast<uint32_t>(ceil_div<uint64_t>(uint64_t{1} << shift, value))};
-  }
-  [[nodiscard]] LOCKSTEP_HD int quotient(int n) const {
-    return static_cast<int>(uint64_t{static_cast<uint32_t>(n)} * factor >> shift);
-  }
-  /// Rounds up. It is 0 for a negative number too.
-  [[nodiscard]] LOCKSTEP_HD int cover(int n) const { return n > 0 ? quotient(n - 1) + 1 : 0; }
-};
 
 /// A list, which has `rows` entries and no columns, or a matrix.
 struct Input : IndexArray {
@@ -122,7 +105,7 @@ struct Translation {
   /// Rounds down, as Python does.
   [[nodiscard]] LOCKSTEP_HD int page_of(int slot) const {
     const int sign = slot >> 31;
-    return page.quotient(slot ^ sign) ^ sign;
+    return page.divide(slot ^ sign) ^ sign;
   }
 
   LOCKSTEP_HD int operator()(int64_t slot) const {

@@ -130,7 +130,7 @@ TEST_CASE("division by a multiplication is exact", "[metadata]") {
   for (int value = 1; value <= 1 << 20; value += value / 64 + 1) {
     const int last = INT32_MAX / value * value;
     for (const int n : {0, value - 1, value, last - 1, last, INT32_MAX})
-      wrong += rules::Divisor::of(value).quotient(n) == n / value ? 0 : 1;
+      wrong += Divisor(value).divide(n) == n / value ? 0 : 1;
   }
   CHECK(wrong == 0);
 }
