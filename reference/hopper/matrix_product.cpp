@@ -43,16 +43,30 @@ HWY_INLINE VI field_of(VF value) {
   return hn::And(hn::ShiftRight<23>(hn::BitCast(di, value)), hn::Set(di, 0xff));
 }
 
-HWY_INLINE VI exponent_of(VF value, DType type) {
-  const VI field = field_of(value);
-  const VI finite = hn::IfThenElse(hn::RebindMask(di, hn::Eq(value, hn::Zero(df))), hn::Set(di, kZeroMark),
-                                   hn::Max(field, hn::Set(di, format_of(type).min_exponent + 127)));
-  return hn::IfThenElse(hn::Eq(field, hn::Set(di, 0xff)), hn::Set(di, kNonFiniteMark), finite);
+#if HWY_TARGET == HWY_SCALAR
+
+/// This target's steps read no exponents.
+HWY_INLINE void store_exponents(VF /*low*/, VF /*high*/, int /*least*/, uint32_t* /*to*/) {}
+
+#else
+
+/// `least` is the field of the operand type's smallest normal number. The upper half of a value says all.
+HWY_INLINE void store_exponents(VF low, VF high, int least, uint32_t* to) {
+  const hn::Repartition<int16_t, Floats> dh;
+  const auto halves = hn::Or(hn::ShiftRight<16>(hn::BitCast(du, low)),
+                             hn::And(hn::BitCast(du, high), hn::Set(du, 0xffff0000)));
+  const auto magnitude = hn::And(hn::BitCast(dh, halves), hn::Set(dh, 0x7fff));
+  const auto field = hn::ShiftRight<7>(magnitude);
+  const auto finite = hn::IfThenElse(hn::Eq(magnitude, hn::Zero(dh)), hn::Set(dh, kZeroMark),
+                                     hn::Max(field, hn::Set(dh, least)));
+  hn::StoreU(
+      hn::BitCast(du, hn::IfThenElse(hn::Eq(field, hn::Set(dh, 0xff)), hn::Set(dh, kNonFiniteMark), finite)),
+      du, to);
 }
 
-HWY_INLINE void store_exponents(VI low, VI high, uint32_t* to) {
-  hn::StoreU(hn::BitCast(du, hn::Or(hn::And(low, hn::Set(di, 0xffff)), hn::ShiftLeft<16>(high))), du, to);
-}
+#endif
+
+int least_field(DType type) { return format_of(type).min_exponent + 127; }
 
 /// widen() for the low bits of each lane.
 HWY_INLINE VF widen_lanes(DType stored, VI bits) {
@@ -71,22 +85,35 @@ HWY_INLINE VF widen_lanes(DType stored, VI bits) {
   return hn::CopySignToAbs(value, hn::BitCast(df, hn::ShiftLeftSame(bits, 32 - 8 * size_of(stored))));
 }
 
-/// Stores columns j and j + 16, and those in the lanes after them, of one row of a panel.
-HWY_INLINE void store_pair(RightOperand& b, int64_t panel_row, int j, DType stored, VI low_bits,
-                           VI high_bits) {
-  const VF low = widen_lanes(stored, low_bits);
-  const VF high = widen_lanes(stored, high_bits);
-  hn::StoreU(low, df, &b.values[panel_row * kPanel + j]);
-  hn::StoreU(high, df, &b.values[panel_row * kPanel + kHalf + j]);
-  store_exponents(exponent_of(low, b.type), exponent_of(high, b.type), &b.exponents[panel_row * kHalf + j]);
-}
+/// Holds an operand's pointers by value, or every vector store would make the compiler load them again.
+struct PanelWriter {
+  float* values;
+  uint32_t* exponents;
+  int depth, columns, least;
+
+  explicit PanelWriter(RightOperand& b)
+      : values(b.values.data()),
+        exponents(b.exponents.data()),
+        depth(b.depth),
+        columns(b.columns),
+        least(least_field(b.type)) {}
+
+  /// Stores columns j and j + 16, and those in the lanes after them, of row k of the panel at column `first`.
+  HWY_INLINE void store(int first, int k, int j, VF low, VF high) const {
+    const int64_t row = int64_t{first} / kPanel * depth + k;
+    hn::StoreU(low, df, values + row * kPanel + j);
+    hn::StoreU(high, df, values + row * kPanel + kHalf + j);
+    store_exponents(low, high, least, exponents + row * kHalf + j);
+  }
+};
 
 template <class Element>
 HWY_INLINE void pack_rows_of(RightOperand& b, DType stored, std::span<const char* const> vectors, int width) {
   const hn::Rebind<Element, Floats> de;
-  for (int k = 0; k < b.depth; ++k) {
+  const PanelWriter to(b);
+  for (int k = 0; k < to.depth; ++k) {
     const char* vector = k < std::ssize(vectors) ? vectors[k] : nullptr;
-    for (int first = 0; first < b.columns; first += kPanel) {
+    for (int first = 0; first < to.columns; first += kPanel) {
       const int count = vector != nullptr ? std::min(kPanel, width - first) : 0;
       const auto* elements = reinterpret_cast<const Element*>(vector) + (count > 0 ? first : 0);
       std::array<Element, kPanel> padded;
@@ -95,9 +122,8 @@ HWY_INLINE void pack_rows_of(RightOperand& b, DType stored, std::span<const char
         elements = padded.data();
       }
       for (int j = 0; j < kHalf; j += lanes()) {
-        store_pair(b, int64_t{first} / kPanel * b.depth + k, j, stored,
-                   hn::PromoteTo(di, hn::LoadU(de, elements + j)),
-                   hn::PromoteTo(di, hn::LoadU(de, elements + kHalf + j)));
+        to.store(first, k, j, widen_lanes(stored, hn::PromoteTo(di, hn::LoadU(de, elements + j))),
+                 widen_lanes(stored, hn::PromoteTo(di, hn::LoadU(de, elements + kHalf + j))));
       }
     }
   }
@@ -109,27 +135,59 @@ void pack_rows(RightOperand& b, DType stored, std::span<const char* const> vecto
   pack_rows_of<uint16_t>(b, DType::bf16, vectors, width);
 }
 
+/// Word w of vector j goes to words[w * kPanel + j], for four vectors of `count` words.
+HWY_INLINE void transpose_four(const std::array<const char*, 4> from, int count, int32_t* words) {
+  int64_t w = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::FixedTag<uint8_t, 16> bytes;
+  const hn::FixedTag<int32_t, 4> d;
+  const hn::FixedTag<int64_t, 2> pairs;
+  const bool all_present = std::ranges::count(from, nullptr) == 0;
+  for (; all_present && w + 4 <= count; w += 4) {
+    const auto load = [&](int j) HWY_ATTR {
+      return hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(from[j]) + 4 * w));
+    };
+    const auto store = [&](int row, auto front, auto back) HWY_ATTR {
+      const auto x = hn::BitCast(pairs, front), y = hn::BitCast(pairs, back);
+      hn::StoreU(hn::BitCast(d, hn::InterleaveLower(pairs, x, y)), d, words + (w + row) * kPanel);
+      hn::StoreU(hn::BitCast(d, hn::InterleaveUpper(pairs, x, y)), d, words + (w + row + 1) * kPanel);
+    };
+    const auto v0 = load(0), v1 = load(1), v2 = load(2), v3 = load(3);
+    store(0, hn::InterleaveLower(d, v0, v1), hn::InterleaveLower(d, v2, v3));
+    store(2, hn::InterleaveUpper(d, v0, v1), hn::InterleaveUpper(d, v2, v3));
+  }
+#endif
+  for (; w < count; ++w) {
+    for (int j = 0; j < 4; ++j) {
+      words[w * kPanel + j] = 0;
+      if (from[j] != nullptr) std::memcpy(&words[w * kPanel + j], from[j] + 4 * w, 4);
+    }
+  }
+}
+
 /// Transposes whole 32-bit words, then takes each word apart.
 template <DType kStored>
 void pack_columns_of(RightOperand& b, std::span<const char* const> vectors, int width) {
   constexpr int kPerWord = 4 / size_of(kStored);
-  std::vector<int32_t> words(int64_t{b.depth} / kPerWord * kPanel);
-  for (int first = 0; first < b.columns; first += kPanel) {
-    for (int j = 0; j < kPanel; ++j) {
-      const char* vector = first + j < std::ssize(vectors) ? vectors[first + j] : nullptr;
-      for (int64_t w = 0; w < width / kPerWord; ++w) {
-        int32_t word = 0;
-        if (vector != nullptr) std::memcpy(&word, vector + 4 * w, 4);
-        words[w * kPanel + j] = word;
-      }
+  const PanelWriter to(b);
+  b.transposed.resize(std::max<size_t>(b.transposed.size(), to.depth / kPerWord * kPanel));
+  int32_t* words = b.transposed.data();
+  std::fill(words + width / kPerWord * kPanel, words + to.depth / kPerWord * kPanel, 0);
+  for (int first = 0; first < to.columns; first += kPanel) {
+    for (int j = 0; j < kPanel; j += 4) {
+      std::array<const char*, 4> four{};
+      for (int i = 0; i < 4 && first + j + i < std::ssize(vectors); ++i) four[i] = vectors[first + j + i];
+      transpose_four(four, width / kPerWord, words + j);
     }
-    for (int k = 0; k < b.depth; ++k) {
-      const int32_t* row = &words[int64_t{k} / kPerWord * kPanel];
-      const int shift = k % kPerWord * 32 / kPerWord;
+    for (int k = 0; k < to.depth; k += kPerWord) {
+      const int32_t* row = words + k / kPerWord * kPanel;
       for (int j = 0; j < kHalf; j += lanes()) {
-        store_pair(b, int64_t{first} / kPanel * b.depth + k, j, kStored,
-                   hn::ShiftRightSame(hn::LoadU(di, row + j), shift),
-                   hn::ShiftRightSame(hn::LoadU(di, row + kHalf + j), shift));
+        const VI low = hn::LoadU(di, row + j), high = hn::LoadU(di, row + kHalf + j);
+        for (int part = 0; part < kPerWord; ++part) {
+          const int shift = part * 32 / kPerWord;
+          to.store(first, k + part, j, widen_lanes(kStored, hn::ShiftRightSame(low, shift)),
+                   widen_lanes(kStored, hn::ShiftRightSame(high, shift)));
+        }
       }
     }
   }
@@ -142,9 +200,11 @@ void pack_columns(RightOperand& b, DType stored, std::span<const char* const> ve
 }
 
 void mark_row(LeftOperand& a, int row) {
-  for (int64_t k = int64_t{row} * a.depth; k < int64_t{row + 1} * a.depth; k += lanes()) {
-    const VI exponent = exponent_of(hn::LoadU(df, &a.values[k]), a.type);
-    store_exponents(exponent, exponent, &a.exponents[k]);
+  const float* values = &a.values[int64_t{row} * a.depth];
+  uint32_t* exponents = &a.exponents[int64_t{row} * a.depth];
+  for (int k = 0, depth = a.depth, least = least_field(a.type); k < depth; k += lanes()) {
+    const VF value = hn::LoadU(df, values + k);
+    store_exponents(value, value, least, exponents + k);
   }
 }
 
@@ -230,14 +290,19 @@ HWY_INLINE void step(DType type, const float* a, const uint32_t* a_exponents, co
 
 #endif
 
-void multiply_panels(const LeftOperand& a, Range rows, const RightOperand& b, float* c, int c_stride) {
+void multiply_panels(const LeftOperand& a, Range rows, const RightOperand& b, float* c, int c_stride,
+                     int first_k, const Upcoming& upcoming) {
+  const size_t share =
+      ceil_div<size_t>(upcoming.vectors.size(), std::max(b.columns / kPanel * (b.depth / kStepTerms), 1));
+  size_t fetched = 0;
   for (int64_t first = 0; first < b.columns; first += kPanel) {
-    for (int k = 0; k < b.depth; k += kStepTerms) {
+    for (int k = 0; k < b.depth; k += kStepTerms, fetched += share) {
+      upcoming.prefetch(fetched, share);
       const int64_t panel_row = first / kPanel * b.depth + k;
       const float* b_values = &b.values[panel_row * kPanel];
       const uint32_t* b_exponents = &b.exponents[panel_row * kHalf];
       for (int64_t row = rows.begin; row < rows.end; ++row) {
-        const int64_t at = row * a.depth + k;
+        const int64_t at = row * a.depth + first_k + k;
         for (int j = 0; j < kHalf; j += lanes()) {
           step(b.type, &a.values[at], &a.exponents[at], b_values + j, b_exponents + j,
                c + row * c_stride + first + j);
@@ -297,8 +362,9 @@ void RightOperand::set_columns(DType operand_type, DType stored, std::span<const
   HWY_DYNAMIC_DISPATCH(pack_columns)(*this, stored, vectors, width);
 }
 
-void multiply(const LeftOperand& a, Range rows, const RightOperand& b, float* c, int c_stride) {
-  HWY_DYNAMIC_DISPATCH(multiply_panels)(a, rows, b, c, c_stride);
+void multiply(const LeftOperand& a, Range rows, const RightOperand& b, float* c, int c_stride, int first_k,
+              const Upcoming& upcoming) {
+  HWY_DYNAMIC_DISPATCH(multiply_panels)(a, rows, b, c, c_stride, first_k, upcoming);
 }
 
 }  // namespace lockstep::hopper

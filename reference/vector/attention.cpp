@@ -4,6 +4,9 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <deque>
+#include <map>
+#include <mutex>
 
 #include "metadata/float_environment.h"
 #include "reference/vector/tile.h"
@@ -39,20 +42,33 @@ std::vector<Task> list_tasks(const AttentionProblem& p, int tile_rows) {
   return tasks;
 }
 
-/// Called by every thread. The segments are computed in any order and folded in rising order.
-void run_together(const AttentionProblem& p, const Task& task, TileWorker& worker, TileState& total) {
-  worker.begin(task.tile);
-#pragma omp single
-  total.clear(p, task.tile);
-#pragma omp for ordered schedule(dynamic)
-  for (int number = task.segments.begin; number < task.segments.end; ++number) {
+/// A task whose segments are computed by any threads in any order, and folded in rising order.
+class SharedTask {
+ public:
+  explicit SharedTask(const Task& task) : task_(task), next_(task.segments.begin) {}
+
+  /// A segment that is early is left for the thread that brings its turn, so no thread waits for another's.
+  void run(const AttentionProblem& p, int number, TileWorker& worker) {
+    worker.begin(task_.tile);
     const TileState& segment = worker.segment(number);
-#pragma omp ordered
-    total.fold(segment);
+    const std::lock_guard lock(mutex_);
+    if (number != next_) {
+      early_.emplace(number, segment);
+      return;
+    }
+    if (number == task_.segments.begin) total_.clear(p, task_.tile);
+    total_.fold(segment);
+    while (const auto early = early_.extract(++next_)) total_.fold(early.mapped());
+    if (next_ == task_.segments.end) total_.store(p, task_.tile);
   }
-#pragma omp single
-  total.store(p, task.tile);
-}
+
+ private:
+  const Task& task_;
+  std::mutex mutex_;
+  int next_;
+  TileState total_;
+  std::map<int, TileState> early_;
+};
 
 void run_alone(const AttentionProblem& p, const Task& task, TileWorker& worker, TileState& total) {
   worker.begin(task.tile);
@@ -71,25 +87,31 @@ void attend_vector(const AttentionProblem& p) {
       list_tasks(p, static_cast<int>(std::clamp<int64_t>(rows_per_thread / 2, 32, kTileRows)));
   int64_t cost = 0;
   for (const Task& task : tasks) cost += task.cost;
-  // A task is shared if it would keep one thread busy for long, and has segments enough for many.
-  const auto is_shared = [&](const Task& task) {
-    return threads > 1 && task.cost * threads * 4 > cost && task.segments.size() * task.cost > cost;
-  };
   constexpr int64_t kWorthThreads = 4096;
+  constexpr int64_t kPiecesPerThread = 16;
 
-  TileState shared_total;
+  std::deque<SharedTask> shared;
+  std::vector<std::pair<SharedTask*, int>> segments;
+  std::vector<const Task*> whole;
+  for (const Task& task : tasks) {
+    if (threads == 1 || task.segments.size() <= 1 || task.cost <= cost / (threads * kPiecesPerThread)) {
+      whole.push_back(&task);
+      continue;
+    }
+    shared.emplace_back(task);
+    for (int number = task.segments.begin; number < task.segments.end; ++number)
+      segments.emplace_back(&shared.back(), number);
+  }
+
 #pragma omp parallel if (cost > kWorthThreads)
   {
     const DefaultFloatEnvironment environment;
     TileWorker worker(p);
     TileState total;
-    for (const Task& task : tasks) {
-      if (is_shared(task)) run_together(p, task, worker, shared_total);
-    }
+#pragma omp for schedule(monotonic : dynamic) nowait
+    for (const auto& segment : segments) segment.first->run(p, segment.second, worker);
 #pragma omp for schedule(dynamic) nowait
-    for (const Task& task : tasks) {
-      if (!is_shared(task)) run_alone(p, task, worker, total);
-    }
+    for (const Task* task : whole) run_alone(p, *task, worker, total);
   }
 }
 

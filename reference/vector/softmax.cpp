@@ -70,6 +70,14 @@ HWY_FLATTEN void step(const Query& query, const ScoreRule& rule, DType type, int
   for (float& column : output) column *= shrink;
 }
 
+HWY_FLATTEN void fold_row(Fold fold, std::span<float> folded, const float* segment) {
+  for (size_t d = 0; d < folded.size(); ++d) folded[d] = fold(folded[d], segment[d]);
+}
+
+HWY_FLATTEN void finish_output(Finish finish, std::span<float> folded) {
+  for (float& column : folded) column = finish(column);
+}
+
 }  // namespace
 }  // namespace lockstep::reference::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -78,10 +86,20 @@ HWY_AFTER_NAMESPACE();
 namespace lockstep::reference {
 
 HWY_EXPORT(step);
+HWY_EXPORT(fold_row);
+HWY_EXPORT(finish_output);
 
 void softmax_step(const Query& query, const ScoreRule& rule, DType type, int first, std::span<float> dots,
                   OpenSegment& state, std::span<float> output) {
   HWY_DYNAMIC_DISPATCH(step)(query, rule, type, first, dots, state, output);
+}
+
+void fold_columns(Fold fold, std::span<float> folded, const float* segment) {
+  HWY_DYNAMIC_DISPATCH(fold_row)(fold, folded, segment);
+}
+
+void finish_columns(Finish finish, std::span<float> folded) {
+  HWY_DYNAMIC_DISPATCH(finish_output)(finish, folded);
 }
 
 void for_each_instruction_set(const std::function<void(const char* name)>& test) {

@@ -8,6 +8,18 @@
 namespace lockstep::reference {
 namespace {
 
+using hopper::kPanel;
+
+/// The vectors from `first` on, as many as a panel takes.
+std::span<const char* const> panel(std::span<const char* const> vectors, size_t first) {
+  vectors = vectors.subspan(std::min(first, vectors.size()));
+  return vectors.first(std::min<size_t>(vectors.size(), kPanel));
+}
+
+hopper::Upcoming upcoming(std::span<const char* const> vectors, int first, const Vectors& of) {
+  return {panel(vectors, first), of.width * size_of(of.dtype)};
+}
+
 int head_of(const AttentionProblem& p, const Tile& tile, int row) {
   return tile.kv_head * p.group + (tile.rows.begin + row) % p.group;
 }
@@ -30,16 +42,15 @@ void read_queries(const AttentionProblem& p, const Tile& tile, const Vectors& fr
 }  // namespace
 
 void TileState::clear(const AttentionProblem& p, const Tile& tile) {
-  stride = round_up(p.v.width, hopper::kPanel);
+  stride = round_up(p.v.width, kPanel);
   normalisers.assign(tile.rows.size(), {});
   outputs.assign(normalisers.size() * stride, 0);
 }
 
 void TileState::fold(const TileState& segment) {
-  for (size_t row = 0; row < normalisers.size(); ++row) {
-    const Fold weigh = fold_into(normalisers[row], segment.normalisers[row]);
-    for (size_t at = row * stride; at < (row + 1) * stride; ++at)
-      outputs[at] = weigh(outputs[at], segment.outputs[at]);
+  for (int row = 0; row < std::ssize(normalisers); ++row) {
+    fold_columns(fold_into(normalisers[row], segment.normalisers[row]), output(row),
+                 &segment.outputs[int64_t{row} * stride]);
   }
 }
 
@@ -47,7 +58,7 @@ void TileState::store(const AttentionProblem& p, const Tile& tile) {
   for (int row = 0; row < tile.rows.size(); ++row) {
     const int head = head_of(p, tile, row);
     const Finish finish = finish_row(p, tile.sequence.index, head, normalisers[row]);
-    for (float& column : output(row)) column = finish(column);
+    finish_columns(finish, output(row));
     store_row(p, tile.sequence, query_index(p, tile, row), head, output(row), finish.lse);
   }
 }
@@ -108,15 +119,21 @@ void TileWorker::take(Range block, Range keys, Range rows) {
   const Range walked{block.begin + (keys.begin - block.begin) / kStep * kStep,
                      block.begin + round_up(keys.end - block.begin, kStep)};
   locate(walked, keys, rows);
+  upcoming(keys_, 0, p_.k).prefetch(0, kPanel);
 
   const int64_t stride = grid_.block;
   std::fill(dots_.begin() + rows.begin * stride, dots_.begin() + rows.end * stride, 0.0F);
-  if (p_.latent) {
-    right_.set_columns(p_.compute_type, p_.v.dtype, values_, p_.v.width);
-    hopper::multiply(qv_, rows, right_, dots_.data(), grid_.block);
+  // A panel of keys at a time, so that it stays in the first-level cache between unpacking and use.
+  for (int first = 0; first < walked.size(); first += kPanel) {
+    if (p_.latent) {
+      right_.set_columns(p_.compute_type, p_.v.dtype, panel(values_, first), p_.v.width);
+      hopper::multiply(qv_, rows, right_, &dots_[first], grid_.block);
+    }
+    right_.set_columns(p_.compute_type, p_.k.dtype, panel(keys_, first), p_.k.width);
+    const int next = first + kPanel;
+    hopper::multiply(q_, rows, right_, &dots_[first], grid_.block, 0,
+                     next < walked.size() ? upcoming(keys_, next, p_.k) : upcoming(values_, 0, p_.v));
   }
-  right_.set_columns(p_.compute_type, p_.k.dtype, keys_, p_.k.width);
-  hopper::multiply(q_, rows, right_, dots_.data(), grid_.block);
 
   weights_.resize(p_.compute_type, tile_.rows.size(), walked.size());
   for (int row = rows.begin; row < rows.end; ++row) {
@@ -126,8 +143,11 @@ void TileWorker::take(Range block, Range keys, Range rows) {
     softmax_step(query, rules_[row], p_.compute_type, walked.begin, dots, open_[row], state_.output(row));
     weights_.set_row(row, dots);
   }
-  right_.set_rows(p_.compute_type, p_.v.dtype, values_, p_.v.width);
-  hopper::multiply(weights_, rows, right_, state_.outputs.data(), state_.stride);
+  for (int first = 0; first < walked.size(); first += kPanel) {
+    right_.set_rows(p_.compute_type, p_.v.dtype, panel(values_, first), p_.v.width);
+    hopper::multiply(weights_, rows, right_, state_.outputs.data(), state_.stride, first,
+                     upcoming(values_, first + kPanel, p_.v));
+  }
 }
 
 }  // namespace lockstep::reference
