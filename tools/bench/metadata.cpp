@@ -23,6 +23,7 @@ struct Variant {
   Model model;
   int queries = 1;
   bool replays = false;
+  int run = 0;  ///< If set, both pools hand out slots in runs of this many, though the page size is 1.
 };
 
 constexpr Model kChain{.steps = 3, .draft_tokens = 4};
@@ -35,6 +36,10 @@ constexpr auto kVariants = std::to_array<Variant>({
     {"fa_metadata", "decode, replay", {}, {}, 1, true},
     {"fa_metadata", "decode, page 64", {}, {.page_size = 64}},
     {"fa_metadata", "decode, window pool", {}, {.window = 1023, .mapped = true}},
+    {.op = "fa_metadata",
+     .name = "decode, window pool, runs of 64",
+     .model = {.window = 1023, .mapped = true},
+     .run = 64},
     {"fa_metadata", "decode, encoder", {}, {.encodes = true}},
     {"fa_metadata", "decode, local", {}, {.chunk = 2048}},
     {"fa_metadata", "extend", {"EXTEND"}, {}, 256},
@@ -68,9 +73,11 @@ Model sized(Model model, Size size) {
 
 Fields batch_of(const Variant& variant, Size size) {
   props::Rng rng(1);
-  const Model model = sized(variant.model, size);
+  Model model = sized(variant.model, size);
+  if (variant.run > 0) model.page_size = variant.run;
   const props::serving::RequestPlan request{size.length, variant.queries, model.encodes ? kEncoderTokens : 0};
   Fields batch = make_batch(model, {variant.mode, std::vector(size.requests, request)}, size.requests, rng);
+  batch["page_size"] = variant.model.page_size;
   if (variant.replays) batch["max_bs"] = size.requests;
   return batch;
 }
@@ -94,52 +101,62 @@ int64_t bytes_in(const Fields& fields) {
   return bytes;
 }
 
-/// The kernel's time with a cold L2 cache, and the median time from the call to the end of the wait for it.
-std::vector<io::Cell> time_call(std::string_view op, const char* variant, Size size, const Fields& inputs,
-                                Device device) {
+/// With a cold L2 cache.
+double kernel_microseconds(std::string_view op, const Fields& inputs, Device device) {
   constexpr int kMostCopies = 16;
   std::vector<Fields> copies{placed(op, inputs, device)};
+  while (std::ssize(copies) < std::min(copies_for(bytes_in(copies[0])), kMostCopies))
+    copies.push_back(placed(op, inputs, device));
   const ErrorFlag flag(device);
-  io::Cell kernel;
-  if (device == Device::cuda) {
-    while (std::ssize(copies) < std::min(copies_for(bytes_in(copies[0])), kMostCopies))
-      copies.push_back(placed(op, inputs, device));
-    kernel = graph_microseconds(static_cast<int>(copies.size()), [&](int copy, gpu::Stream stream) {
-      run_transform(op, copies[copy], flag, stream);
-    });
-  }
-  std::vector<double> calls(device == Device::cuda ? 101 : 5);
+  const double time = graph_microseconds(static_cast<int>(copies.size()), [&](int copy, gpu::Stream stream) {
+    run_transform(op, copies[copy], flag, stream);
+  });
+  flag.check();
+  return time;
+}
+
+/// The median time from the call to the end of the wait for it, as tools/eager_metadata takes it.
+double call_microseconds(std::string_view op, const Fields& inputs, Device device) {
+  const Fields fields = placed(op, inputs, device);
+  const ErrorFlag flag(device);
+  std::vector<double> calls(device == Device::cuda ? 301 : 5);
   for (double& time : calls) {
     const auto start = std::chrono::steady_clock::now();
-    run_transform(op, copies[0], flag);
+    run_transform(op, fields, flag);
     if (device == Device::cuda) gpu::synchronize();
     time = std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
   }
   std::ranges::sort(calls);
   flag.check();
-  return {std::string(op),      variant, int64_t{size.requests},
-          int64_t{size.length}, kernel,  calls[calls.size() / 2]};
+  return calls[calls.size() / 2];
 }
 
-std::vector<io::Table> time_metadata(Device device) {
-  io::Table table{"metadata", {"op", "variant", "requests", "tokens", "kernel_us", "call_us"}};
+io::Table time_all(const char* title, decltype(call_microseconds) microseconds, Device device) {
+  io::Table table{title, {"op", "variant", "requests", "tokens", "us"}};
   for (const Size size : {Size{8, 1024}, Size{256, 8192}}) {
-    for (const Variant& variant : kVariants) {
-      table.rows.push_back(time_call(variant.op, variant.name, size, batch_of(variant, size), device));
-    }
+    const auto add = [&](std::string_view op, const char* variant, const Fields& inputs) {
+      table.rows.push_back({std::string(op), variant, int64_t{size.requests}, int64_t{size.length},
+                            microseconds(op, inputs, device)});
+    };
+    for (const Variant& variant : kVariants) add(variant.op, variant.name, batch_of(variant, size));
     const Model model =
         sized({.topk = 4, .steps = 3, .draft_tokens = 8, .window = 1023, .chunk = 2048}, size);
     for (const std::string_view op : transform_names()) {
       if (props::serving::takes_batch(op)) continue;
       props::Rng rng(1);
       const std::vector requests(size.requests, props::serving::RequestPlan{size.length, size.length / 2});
-      table.rows.push_back(time_call(op, "", size, op_inputs(op, model, requests, rng), device));
+      add(op, "", op_inputs(op, model, requests, rng));
     }
   }
-  return {table};
+  return table;
 }
 
-const Registered<Suite> entry{{"metadata", "Every metadata transform", Needs::any_device, time_metadata}};
+const Registered<Suite> calls{
+    {"metadata-calls", "Every metadata transform, from the call to its completion", Needs::any_device,
+     [](Device device) { return std::vector{time_all("calls", call_microseconds, device)}; }}};
+const Registered<Suite> kernels{
+    {"metadata-kernels", "Every metadata transform's kernels, with a cold L2 cache", Needs::gpu,
+     [](Device device) { return std::vector{time_all("kernels", kernel_microseconds, device)}; }}};
 
 }  // namespace
 }  // namespace lockstep::bench

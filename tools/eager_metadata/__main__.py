@@ -7,17 +7,26 @@ from typing import Any
 
 import torch
 
-from .formulas import MODES, Batch, Mode
+from .csr import SPLIT_OPTIONS
+from .formulas import Batch
+from .modes import MODES, Mode
+
+
+def shuffled_slots(runs: int, run: int) -> torch.Tensor:
+    """The first run is kept for padding."""
+    return ((torch.randperm(runs) + 1)[:, None] * run + torch.arange(run)).flatten()
 
 
 def make_batch(mode: Mode, requests: int, length: int, device: str) -> Batch:
-    """Requests of one length, in shuffled pages. Each tree is a root with leaves."""
+    """Requests of one length, in shuffled pages. A third share a prefix. Each tree is a root with leaves."""
     model, size = mode.model, mode.model.page_size
     stride = -(-(length % size + model.steps) // size) * size
-    pages = -(-(mode.encoder + length + max(model.draft_tokens, model.topk * stride)) // size)
-    table = (torch.randperm(requests * pages) + 1)[:, None] * size + torch.arange(size)
-    table = table.view(requests, -1).int()
+    run = size * mode.run
+    runs = requests * -(-(mode.encoder + length + max(model.draft_tokens, model.topk * stride)) // run)
+    table = shuffled_slots(runs, run).view(requests, -1).int()
     rows = torch.randperm(requests)
+    shared = (mode.encoder + length - mode.queries) // run * run
+    table[rows[1::3], :shared] = table[rows[:-1:3], :shared]
     columns = length + torch.arange(model.topk)[:, None] * stride + torch.arange(model.steps)
     tree = torch.eye(model.draft_tokens, dtype=torch.bool)
     mask = torch.cat([torch.ones(model.draft_tokens, length + 1, dtype=torch.bool), tree[:, 1:]], 1)
@@ -28,15 +37,16 @@ def make_batch(mode: Mode, requests: int, length: int, device: str) -> Batch:
         req_pool_indices=rows.to(device),
         seq_lens=torch.full((requests,), length, device=device),
         extend_seq_lens=torch.full((requests,), mode.queries, device=device),
+        extend_prefix_lens=torch.full((requests,), length - mode.queries, device=device),
         encoder_lens=torch.full((requests,), mode.encoder, device=device),
         encoder=mode.encoder,
-        full_to_swa_index_mapping=torch.randperm(table.numel() + size, device=device),
+        full_to_swa_index_mapping=torch.cat([torch.arange(run), shuffled_slots(runs, run)]).to(device),
         out_cache_loc=table[rows][:, columns].flatten().long().to(device),
-        custom_mask=mask.flatten().repeat(requests).to(device),
+        custom_mask=mask.flatten().to(device).repeat(requests),
     )
 
 
-def as_case(mode: Mode, batch: Batch) -> dict[str, Any]:
+def as_case(op: str, mode: Mode, batch: Batch) -> dict[str, Any]:
     """A line for `lockstep metadata`, with the formulas' results for the first step as its "out"."""
     model = mode.model
     arrays = [
@@ -68,12 +78,16 @@ def as_case(mode: Mode, batch: Batch) -> dict[str, Any]:
         for parent in parents:
             record = record.setdefault(parent, {})
         record[leaf] = value.tolist()
-    return {"op": "fa_metadata", "in": given, "out": out}
+    return {"op": op, "in": given | SPLIT_OPTIONS, "out": out}
 
 
 def check_formulas(lockstep: str, device: str) -> None:
     """Both sides must do the same work."""
-    lines = "\n".join(json.dumps(as_case(mode, make_batch(mode, 2, 2110, device))) for mode in MODES.values())
+    lines = "\n".join(
+        json.dumps(as_case(op, mode, make_batch(mode, 2, 2110, device)))
+        for op, modes in MODES.items()
+        for mode in modes.values()
+    )
     command = [lockstep, "metadata", "--device", device, "-"]
     result = subprocess.run(command, input=lines, text=True, capture_output=True, check=False)
     if result.returncode != 0:
@@ -81,13 +95,14 @@ def check_formulas(lockstep: str, device: str) -> None:
 
 
 def call_microseconds(mode: Mode, batch: Batch) -> float:
-    on_gpu = batch.seq_lens.is_cuda
+    """As `lockstep bench metadata-calls` takes it."""
+    stream = torch.cuda.current_stream() if batch.seq_lens.is_cuda else None
     times = []
-    for _ in range(101 if on_gpu else 5):
+    for _ in range(5 if stream is None else 301):
         start = time.perf_counter()
         mode.all_steps(batch)
-        if on_gpu:
-            torch.cuda.current_stream().synchronize()
+        if stream is not None:
+            stream.synchronize()
         times.append(time.perf_counter() - start)
     return statistics.median(times) * 1e6
 
@@ -107,16 +122,18 @@ def main() -> None:
     check_formulas(options.lockstep, options.device)
     if options.check:
         return
-    command = [options.lockstep, "bench", "metadata", "--json", "--device", options.device]
+    command = [options.lockstep, "bench", "metadata-calls", "--json", "--device", options.device]
     report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
     print(f"{report['device']}; PyTorch {torch.__version__}; microseconds from the call to its completion\n")
-    print("| mode | batch | PyTorch | Lockstep | ratio |\n| --- | --- | ---: | ---: | ---: |")
-    for row in report["metadata"]:
-        if row["op"] == "fa_metadata" and (mode := MODES.get(row["variant"])):
+    print("| op | mode | batch | PyTorch | Lockstep | ratio |\n| --- | --- | --- | ---: | ---: | ---: |")
+    for row in report["calls"]:
+        if mode := MODES.get(row["op"], {}).get(row["variant"]):
             eager = call_microseconds(mode, make_batch(mode, row["requests"], row["tokens"], options.device))
             size = f"{row['requests']} x {row['tokens']}"
-            ours = row["call_us"]
-            print(f"| {row['variant']} | {size} | {eager:.0f} | {ours:.1f} | {eager / ours:.1f} |")
+            ours = row["us"]
+            print(
+                f"| {row['op']} | {row['variant']} | {size} | {eager:.0f} | {ours:.1f} | {eager / ours:.1f} |"
+            )
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """Each mode's FlashAttention metadata. The host knows the longest length, so nothing waits for the device."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -27,6 +26,7 @@ class Batch:
     req_pool_indices: Tensor
     seq_lens: Tensor
     extend_seq_lens: Tensor
+    extend_prefix_lens: Tensor
     encoder_lens: Tensor
     encoder: int
     full_to_swa_index_mapping: Tensor
@@ -164,45 +164,3 @@ def draft_tree(batch: Batch, tokens: int) -> Record:
         "page_table": table,
     }
     return out | nested("metadata_expand", expand)
-
-
-@dataclass(frozen=True)
-class Mode:
-    """`build` gives the records of one step, and a draft decode takes the step's number of tokens."""
-
-    forward_mode: str
-    model: Model
-    build: Callable[[Batch, int], Record]
-    queries: int = 1
-    drafts: bool = False
-    encoder: int = 0
-
-    def all_steps(self, batch: Batch) -> list[Record]:
-        return [self.build(batch, tokens) for tokens in range(1, self.model.steps if self.drafts else 2)]
-
-
-TREE = Model(topk=4, draft_tokens=8)
-
-# By the names of the bench's variants.
-MODES = {
-    "decode": Mode("DECODE", Model(), lambda batch, _: decode(batch)),
-    "decode, page 64": Mode("DECODE", Model(page_size=64), lambda batch, _: decode(batch)),
-    "decode, window pool": Mode("DECODE", Model(window=1023), lambda batch, _: decode_window_pool(batch)),
-    "decode, encoder": Mode("DECODE", Model(), lambda batch, _: decode_encoder(batch), encoder=128),
-    "decode, local": Mode("DECODE", Model(chunk=2048), lambda batch, _: with_local(batch, decode(batch), 1)),
-    "extend": Mode("EXTEND", Model(), lambda batch, _: extend(batch), 256),
-    "extend, local": Mode(
-        "EXTEND", Model(chunk=2048), lambda batch, _: with_local(batch, extend(batch), 256), 256
-    ),
-    "draft extend": Mode("DRAFT_EXTEND", Model(), lambda batch, _: extend(batch), 4),
-    "verify, chain": Mode("TARGET_VERIFY", Model(), lambda batch, _: verify_chain(batch)),
-    "verify, tree": Mode("TARGET_VERIFY", TREE, lambda batch, _: verify_tree(batch)),
-    "verify, tree, window": Mode(
-        "TARGET_VERIFY",
-        Model(topk=4, draft_tokens=8, window=1023),
-        lambda batch, _: verify_tree_window(batch),
-    ),
-    "draft decode, chain": Mode("DECODE", Model(), draft_chain, drafts=True),
-    "draft decode, tree": Mode("DECODE", TREE, draft_tree, drafts=True),
-    "draft decode, tree, page 64": Mode("DECODE", Model(page_size=64, topk=4), draft_tree, drafts=True),
-}
