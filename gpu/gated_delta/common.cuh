@@ -5,23 +5,22 @@
 #include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/barrier.cuh"
 #include "gpu/ptx/prefetch.cuh"
+#include "gpu/ptx/warp.cuh"
 #include "gpu/ptx/warp_matrix.cuh"
 #include "reference/gated_delta/arithmetic.h"
 
 namespace lockstep::gated_delta::kernels {
 
 namespace ptx = gpu::ptx;
+using gpu::kAllLanes;
 
 inline constexpr int kWarp = 32;
 inline constexpr int kWarpgroup = 128;
-inline constexpr uint32_t kAllLanes = 0xffffffff;
 
 __device__ __forceinline__ int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 
 /// The warp's number within its block, in a form that the compiler knows to be the same in all lanes.
-__device__ __forceinline__ int warp_number() {
-  return __shfl_sync(kAllLanes, static_cast<int>(threadIdx.x) / kWarp, 0);
-}
+__device__ __forceinline__ int warp_number() { return gpu::uniform(static_cast<int>(threadIdx.x) / kWarp); }
 
 // Fetching is apart from widening, so that a thread can have all its loads in flight before it needs one.
 

@@ -132,6 +132,7 @@ __device__ __forceinline__ void apply_norms(const Norms& norms, HeadWeights& own
     own.weights[t] *= norms.k[t];
   }
   if (lane() == 0) factors.decay = exact::ex2(last);
+  if (lane() < 3) factors.padding[lane()] = 0;
 }
 
 /// Step 2 and the scores, for the warp's row of blocks. The overlaps on the diagonal stay in fp32.

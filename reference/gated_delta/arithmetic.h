@@ -58,6 +58,7 @@ struct alignas(16) ChunkFactors {
   float read[kChunk];    ///< Of S^T q, in the output.
   float write[kChunk];   ///< Of k e^T, in the next state.
   float decay;           ///< Of S, in the next state.
+  float padding[3];      ///< Kernels copy it with `decay`, so they write it too.
 
   /// The norms are from norm_factor, and q_norm includes the scale.
   LOCKSTEP_HD void set(int token, float sum, float last_sum, float q_norm, float k_norm, float beta) {
