@@ -53,6 +53,28 @@ void write_manifest(const std::string& directory, const Cases& cases) {
   write_file(manifest_path(directory), {manifest.dump(2), "\n"});
 }
 
+/// Everything is written aside first, so that a full disk or an interrupt leaves a directory that passes.
+void write_recorded(const std::string& directory, const Cases& cases,
+                    const std::vector<GoldenEntry>& entries) {
+  const std::string aside = fs::path(directory) / "recording.partial";
+  fs::remove_all(aside);
+  fs::create_directories(aside);
+  try {
+    for (const GoldenEntry& entry : entries) {
+      if (entry.recorded) write_safetensors(case_path(aside, entry.name), cases.at(entry.name));
+    }
+    write_manifest(aside, cases);
+  } catch (const InputError&) {
+    fs::remove_all(aside);
+    throw;
+  }
+  for (const GoldenEntry& entry : entries) {
+    if (entry.recorded) fs::rename(case_path(aside, entry.name), case_path(directory, entry.name));
+  }
+  fs::rename(manifest_path(aside), manifest_path(directory));
+  fs::remove(aside);
+}
+
 bool is_current(const TensorFile& file) {
   CaseReader reader(file);
   return reader.has_scalar("checksum") && reader.integer("arithmetic_version") == kArithmeticVersion;
@@ -162,11 +184,7 @@ std::vector<GoldenEntry> record_golden(const std::string& directory, Cases cases
     std::erase_if(entries, [](const GoldenEntry& entry) { return entry.recorded; });
     return entries;
   }
-  fs::create_directories(directory);
-  for (const GoldenEntry& entry : entries) {
-    if (entry.recorded) write_safetensors(case_path(directory, entry.name), all.at(entry.name));
-  }
-  write_manifest(directory, all);
+  write_recorded(directory, all, entries);
   return entries;
 }
 

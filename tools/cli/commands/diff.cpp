@@ -1,4 +1,6 @@
 // `lockstep diff`.
+#include <fmt/format.h>
+
 #include "tools/cli/command.h"
 #include "tools/debug/causes.h"
 #include "tools/debug/page.h"
@@ -22,6 +24,15 @@ struct Side {
   io::Tensors outputs;
 };
 
+/// For a bare result: the kind that has the most of its tensors as outputs. Attention wins a tie.
+std::string kind_of_result(const io::TensorFile& file) {
+  const auto matches = [&](const io::CaseKind& kind) {
+    const auto held = [&](const std::string& name) { return file.tensors.contains(name); };
+    return std::pair(std::ranges::count_if(kind.outputs, held), kind.name == "attention");
+  };
+  return std::ranges::max_element(Registered<io::CaseKind>::all(), {}, matches)->name;
+}
+
 /// A result that another program saved has no kind, and takes the other file's.
 std::vector<Side> read_sides(const std::string& first, const std::string& second) {
   io::TensorFile a = io::read_safetensors(first);
@@ -29,6 +40,8 @@ std::vector<Side> read_sides(const std::string& first, const std::string& second
   io::TensorFile b = io::read_safetensors(second);
   if (a.metadata.contains("kind")) b.metadata.emplace("kind", a.metadata["kind"]);
   if (b.metadata.contains("kind")) a.metadata.emplace("kind", b.metadata["kind"]);
+  if (!a.metadata.contains("kind") && !a.tensors.contains("q") && !b.tensors.contains("q"))
+    a.metadata["kind"] = b.metadata["kind"] = kind_of_result(a);
   return {Side(first, a), Side(second, b)};
 }
 
@@ -79,9 +92,11 @@ class Diff : public Command {
     std::vector<Side> sides = read_sides(first_, second_);
     for (const Side& side : sides) io::require_distinct(html_, side.path);
     if (sides.back().outputs.empty()) std::ranges::reverse(sides);
-    const Side& tested = sides.back();
-    require(!tested.outputs.empty(), "{} holds no output to compare; `lockstep run` computes one",
-            tested.path);
+    Side& tested = sides.back();
+    require(
+        !tested.outputs.empty(),
+        "{} holds no output to compare: its kind is {}, whose outputs are {}. `lockstep run` computes them",
+        tested.path, io::kind_of(tested.reader).name, fmt::join(io::kind_of(tested.reader).outputs, ", "));
     Side& source = sides.front().has_inputs() ? sides.front() : sides.back();
     const bool two_results = sides.size() == 2 && !sides.front().outputs.empty() && tolerance_ == 0;
     require(two_results || source.has_inputs(), "{} holds no inputs: give its case too{}", tested.path,

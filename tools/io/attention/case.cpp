@@ -33,6 +33,13 @@ void reject_unsupported(CaseReader& reader) {
                            "only_qv", "sink_token_length"}) {
     reader.reject(name, "Lockstep has no such variant");
   }
+  // Or a gated delta case without its kind would be computed as attention.
+  for (const char* name : {"g", "beta", "initial_state"}) {
+    require(!reader.has_tensor(name),
+            "{} has no meaning in attention; for the gated delta rule, set kind in __metadata__ to "
+            "chunk_gated_delta_rule or fused_recurrent_gated_delta_rule",
+            name);
+  }
   constexpr std::array<std::pair<const char*, const char*>, 13> kOtherNames{
       {{"seqused_q", "cu_seqlens_q"},
        {"block_table", "page_table"},

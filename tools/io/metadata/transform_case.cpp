@@ -1,13 +1,11 @@
 #include "tools/io/metadata/transform_case.h"
 
-#include <filesystem>
-#include <fstream>
-#include <iostream>
 #include <nlohmann/json.hpp>
 
 #include "backend/device.h"
 #include "backend/graph_state.h"
 #include "metadata/error.h"
+#include "tools/io/lines.h"
 
 namespace lockstep::io {
 namespace {
@@ -139,15 +137,30 @@ const Json& replay_list(const Json& object, const char* part) {
   return object["replays"];
 }
 
+/// Parsing a long line takes seconds and much memory, so one that cannot be right is refused first.
+void check_nesting(std::string_view line) {
+  constexpr int kDeepest = 32;
+  int64_t depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < line.size(); ++i) {
+    if (line[i] == '"') quoted = !quoted;
+    if (quoted) {
+      i += line[i] == '\\' ? 1 : 0;
+    } else if (line[i] == '[' || line[i] == '{') {
+      if (++depth > kDeepest) refuse("the line is nested more than {} deep", kDeepest);
+    } else if (line[i] == ']' || line[i] == '}') {
+      --depth;
+    }
+  }
+  require(depth <= 0, "the line ends inside its JSON; is it truncated? Each case takes one line");
+}
+
 }  // namespace
 
 TransformCase::TransformCase(const std::string& line) {
-  static constexpr int kDeepest = 32;
+  check_nesting(line);
   try {
-    case_ = std::make_shared<Json>(Json::parse(line, [](int depth, Json::parse_event_t, Json&) {
-      require(depth <= kDeepest, "the line is nested more than {} deep", kDeepest);
-      return true;
-    }));
+    case_ = std::make_shared<Json>(Json::parse(line));
   } catch (const Json::exception& error) {
     refuse("the line is not JSON (each case takes one line, in UTF-8): {:.300}", error.what());
   }
@@ -202,25 +215,16 @@ TransformCase::Result TransformCase::run(Device device) const {
 
 void for_each_case(const std::string& path,
                    const std::function<void(const TransformCase&, const std::string&)>& visit) {
-  std::ifstream file;
-  if (path != "-") {
-    require(!std::filesystem::is_directory(path), "cannot read {}: it is a directory", path);
-    file.open(path);
-    require(file.is_open(), "cannot read {}: {}", path, std::generic_category().message(errno));
-  }
-  std::istream& stream = path == "-" ? std::cin : file;
   bool any = false;
-  std::string line;
-  for (int64_t number = 1; std::getline(stream, line); ++number) {
-    if (line.find_first_not_of(" \t\r\xef\xbb\xbf") == std::string::npos) continue;
-    const std::string place = fmt::format("{}:{}", path, number);
+  for_each_line(path, [&](const std::string& line, const std::string& place) {
+    if (line.find_first_not_of(" \t\r\xef\xbb\xbf") == std::string::npos) return;
     try {
       visit(TransformCase(line), place);
     } catch (const InputError& error) {
       refuse("{}: {}", place, error.what());
     }
     any = true;
-  }
+  });
   require(any, "{} holds no case", path);
 }
 
