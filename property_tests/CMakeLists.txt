@@ -7,12 +7,12 @@ lockstep_sources(sources *.cpp)
 add_library(lockstep_properties OBJECT ${sources})
 target_link_libraries(lockstep_properties PUBLIC lockstep_io rapidcheck OpenMP::OpenMP_CXX)
 
-# The manifest's checksums are built in, so that `lockstep check` has known answers wherever it is installed.
-file(GLOB manifest CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/golden/manifest.json)
-set(manifest_text "")
-if(manifest)
-  file(READ ${manifest} manifest_text)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manifest})
-endif()
-file(CONFIGURE OUTPUT golden_manifest.inc CONTENT "R\"json(@manifest_text@)json\"\n" @ONLY)
+# Known answers are built in, so that `lockstep check` has them wherever it is installed. Each file becomes
+# NAME.inc, which holds a string literal.
+foreach(path ${PROJECT_SOURCE_DIR}/golden/manifest.json ${CMAKE_CURRENT_SOURCE_DIR}/metadata/data/sglang.jsonl)
+  file(READ ${path} text)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+  cmake_path(GET path FILENAME name)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"json(@text@)json\"\n" @ONLY)
+endforeach()
 target_include_directories(lockstep_properties PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

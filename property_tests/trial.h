@@ -20,6 +20,9 @@ namespace lockstep::props {
 /// For each name, what was drawn under it, in order. A choice counts up from the simplest option, 0.
 using Choices = std::map<std::string, std::vector<int>, std::less<>>;
 
+/// Ends the name of a choice that only seeds bulk data.
+inline constexpr const char* kSeedSuffix = " seed";
+
 /// A failure shrinks by running the property again on fewer and lower choices, so that a shrunk case is as
 /// valid as a drawn one. Choices are kept by name: a change to one does not disturb those with other names.
 class Trial {
@@ -42,7 +45,7 @@ class Trial {
     return options.begin()[between(name, 0, static_cast<int>(options.size()) - 1)];
   }
   /// For bulk data, such as a tensor's values or a shuffle, which is not worth shrinking.
-  Rng rng(std::string_view name) { return Rng(between(name, 0, 1 << 30)); }
+  Rng rng(const std::string& name) { return Rng(between(name + kSeedSuffix, 0, 1 << 30)); }
 
   /// Counts the case under a variant's name, in the report of what was drawn.
   void tag(std::string variant) { tags_.insert(std::move(variant)); }

@@ -114,6 +114,13 @@ const std::map<std::string, Edit> edits{
     {"empty",
      [](Scenario& s) { s.requests = {make_request(1, 0, 1), make_request(2, 5, 0), make_request(3, 2, 4)}; }},
     {"splits", [](Scenario& s) { s.schedule.num_splits = 3; }},
+    // A change in the last bit of an fp32 step shows in one fp16 output of about ten thousand.
+    {"many-outputs",
+     [](Scenario& s) {
+       set_types(s, DType::f16, DType::f16), set_widths(s, 8, 256);
+       s.layer.group = 16, s.layer.sinks = DType::f32, s.layer.descales = 4;
+       s.requests = {make_request(1, 70, 64)};
+     }},
     {"awkward-mixed", [](Scenario& s) { set_styles(s, Style::mixed, Style::mixed, Style::mixed); }},
     {"awkward-huge", [](Scenario& s) { set_styles(s, Style::huge, Style::huge, Style::huge); }},
     {"awkward-negative",

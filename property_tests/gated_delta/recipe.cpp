@@ -1,6 +1,6 @@
 #include "property_tests/gated_delta/recipe.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <numeric>
@@ -46,6 +46,16 @@ void draw_gates(Trial& trial, DeltaRecipe& r) {
   r.gk = trial.one_in("gk", 6);
   r.gv = trial.one_in("gv", 8);
   if (r.beta_by_column || r.gk || r.gv) trial.tag("vector gates");
+}
+
+std::string text_of(const DeltaRecipe& r) {
+  constexpr std::array kGates{"given", "absent", "raw"};
+  constexpr std::array kStates{"none", "given", "in a pool"};
+  return fmt::format(
+      "{}, {} key heads with {} value heads each, sizes {}/{}, lengths [{}], g {}, beta {}, states {}",
+      name_of(r.type), r.key_heads, r.group, r.dk, r.dv, fmt::join(r.lengths, ", "),
+      kGates.at(static_cast<int>(r.gates)), kGates.at(static_cast<int>(r.betas)),
+      kStates.at(static_cast<int>(r.states)));
 }
 
 /// Fills tensors whose first axes are the recipe's batch and tokens.
@@ -161,6 +171,7 @@ DeltaRecipe draw_recipe(Trial& trial, Form form) {
   if (trial.one_in("scale", 4)) r.scale = trial.pick("scale value", {1.0, 0.3, -0.05});
   trial.tag(fmt::format("{} delta rule", name_of(form)));
   if (r.states == States::pool) trial.tag("state pool");
+  trial.note(text_of(r));
   return r;
 }
 

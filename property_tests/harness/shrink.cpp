@@ -2,6 +2,7 @@
 
 #include <rapidcheck/shrink/Shrink.h>
 
+#include <array>
 #include <numeric>
 
 namespace lockstep::props {
@@ -9,10 +10,12 @@ namespace {
 
 constexpr int kMaxOffers = 2000;
 
-std::pair<size_t, int64_t> size_of(const Choices& choices) {
-  std::pair<size_t, int64_t> size;
+/// The number of choices, their sum, and last the sum of the seeds.
+std::array<int64_t, 3> size_of(const Choices& choices) {
+  std::array<int64_t, 3> size{};
   for (const auto& [name, values] : choices) {
-    size = {size.first + values.size(), std::accumulate(values.begin(), values.end(), size.second)};
+    size[0] += std::ssize(values);
+    size[name.ends_with(kSeedSuffix) ? 2 : 1] += std::accumulate(values.begin(), values.end(), int64_t{0});
   }
   return size;
 }
@@ -31,7 +34,7 @@ class Shrinker {
           if ((values.size() == 1) == single) lower(name);
         }
       }
-      changed = best_ != before || drop_a_first_item();
+      changed = best_ != before || drop_a_first_item() || clear_with_other_seeds();
     }
   }
 
@@ -46,7 +49,10 @@ class Shrinker {
   void lower(const std::string& name) {
     Choices cleared = best_;
     if (cleared.erase(name) == 0) return;
-    if (best_[name].size() > 1 && offer(cleared)) return;
+    const bool is_seed = name.ends_with(kSeedSuffix);
+    if (is_seed || best_[name].size() > 1) {
+      if (offer(cleared) || is_seed) return;
+    }
     for (size_t i = 0; best_.contains(name) && i < best_[name].size() && offers_ < kMaxOffers;) {
       if (!lower_once(name, i)) ++i;
     }
@@ -76,6 +82,23 @@ class Shrinker {
         if (values.size() != 1 || values[0] == 0 || static_cast<size_t>(values[0]) > length) continue;
         Choices candidate = rest;
         --candidate[name][0];
+        if (offer(candidate)) return true;
+      }
+    }
+    return false;
+  }
+
+  /// A fault that shows in few values may need other data to show in a smaller case.
+  bool clear_with_other_seeds() {
+    constexpr int kSeeds = 8;
+    for (const auto& [name, values] : Choices(best_)) {
+      if (name.ends_with(kSeedSuffix) || std::ranges::count(values, 0) == std::ssize(values)) continue;
+      Choices candidate = best_;
+      candidate.erase(name);
+      for (int seed = 1; seed <= kSeeds; ++seed) {
+        for (auto& [other, seeds] : candidate) {
+          if (other.ends_with(kSeedSuffix)) std::ranges::fill(seeds, seed);
+        }
         if (offer(candidate)) return true;
       }
     }

@@ -1,5 +1,7 @@
 #include "property_tests/metadata/batches.h"
 
+#include <fmt/format.h>
+
 #include <numeric>
 
 namespace lockstep::props::serving {
@@ -202,6 +204,23 @@ BatchPlan draw_plan(Trial& trial, const Model& model, BatchMode mode, int reques
         mode.is("MIXED") && trial.one_in("decodes", 2) ? 1 : trial.between("queries", least, most);
   }
   return plan;
+}
+
+std::string to_string(const Fields& fields) {
+  constexpr int kMostShown = 24;
+  std::map<std::string, std::string> texts;
+  for (const auto& [name, field] : fields) {
+    if (const auto* number = std::get_if<int64_t>(&field)) texts[name] = std::to_string(*number);
+    if (const auto* word = std::get_if<std::string>(&field)) texts[name] = *word;
+    const auto* array = std::get_if<Tensor>(&field);
+    if (array == nullptr || !*array) continue;
+    texts[name] = is_index(array->dtype) && array->rank() == 1 && array->elements() <= kMostShown
+                      ? fmt::format("[{}]", fmt::join(index_values(*array), ", "))
+                      : "of shape " + to_string(array->shape);
+  }
+  std::string line;
+  for (const auto& [name, text] : texts) line += fmt::format("{}{} {}", line.empty() ? "" : ", ", name, text);
+  return line;
 }
 
 }  // namespace lockstep::props::serving

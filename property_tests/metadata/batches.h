@@ -53,4 +53,8 @@ Model draw_model(Trial& trial, int longest);
 BatchMode draw_mode(Trial& trial, bool graph);
 BatchPlan draw_plan(Trial& trial, const Model& model, BatchMode mode, int requests);
 
+/// One line with a host batch's numbers and short lists, and the shapes of its other arrays.
+std::string to_string(const Fields& fields);
+using lockstep::to_string;
+
 }  // namespace lockstep::props::serving

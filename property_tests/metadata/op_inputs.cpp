@@ -147,4 +147,14 @@ Fields op_inputs(std::string_view op, const Model& model, const std::vector<Requ
   return std::move(maker.f);
 }
 
+Fields draw_op_inputs(Trial& trial, std::string_view op, Model model, int count) {
+  model.encodes = false;
+  std::vector<RequestPlan> requests = draw_plan(trial, model, {"DECODE", true}, count).requests;
+  for (RequestPlan& request : requests) request.queries = trial.between("new tokens", 1, request.length);
+  Rng rng = trial.rng("layout");
+  Fields inputs = op_inputs(op, model, requests, rng);
+  trial.note(to_string(inputs));
+  return inputs;
+}
+
 }  // namespace lockstep::props::serving

@@ -100,6 +100,7 @@ Fields draw_batch(Trial& trial, std::string_view op) {
   if (trial.one_in("one step", 2)) batch["speculative_step_id"] = trial.between("step", 0, model.steps - 1);
   if (trial.one_in("slots from the table", 3)) batch.erase("out_cache_loc");
   batch["cascade"] = trial.between("cascade", 0, 1);
+  trial.note(to_string(batch));
   return batch;
 }
 
@@ -109,12 +110,7 @@ std::pair<std::string_view, Fields> draw_call(Trial& trial) {
       ops[trial.between("op", 0, trial.one_in("any op", 2) ? static_cast<int>(ops.size()) - 1 : 2)];
   if (takes_batch(op)) return {op, draw_batch(trial, op)};
   const Scale scale = draw_scale(trial);
-  Model model = draw_scaled_model(trial, scale);
-  model.encodes = false;
-  std::vector<RequestPlan> requests = draw_plan(trial, model, {"DECODE", true}, scale.requests).requests;
-  for (RequestPlan& request : requests) request.queries = trial.between("new tokens", 1, request.length);
-  Rng rng = trial.rng("layout");
-  return {op, op_inputs(op, model, requests, rng)};
+  return {op, draw_op_inputs(trial, op, draw_scaled_model(trial, scale), scale.requests)};
 }
 
 void eager_keys(Trial& trial) {
@@ -122,6 +118,18 @@ void eager_keys(Trial& trial) {
       trial.pick<std::string_view>("engine", {"fa_metadata", "fa_metadata", "triton_metadata"});
   const Fields batch = draw_batch(trial, op);
   expect_right_keys(op, batch, transform_on(trial.device(), op, batch));
+}
+
+/// Tables and lists of slots may keep entries that no query reads. Lengths and offsets may not: a graph reads
+/// all.
+void expect_no_stale_lengths(std::string_view op, const Fields& batch, int bs, const Fields& records) {
+  GraphState fresh(op, batch, Device::cpu);
+  fresh.replay(batch);
+  Fields lengths = fresh.capture(bs);
+  std::erase_if(lengths, [](const auto& entry) {
+    return entry.first.ends_with("table") || entry.first.ends_with("indices");
+  });
+  expect_equal(fmt::format("{}, against a first replay", op), records, lengths);
 }
 
 void replayed_keys(Trial& trial) {
@@ -143,12 +151,14 @@ void replayed_keys(Trial& trial) {
     plan.padding = padding;
     Fields batch = make_batch(model, plan, scale.requests, rng);
     batch["max_bs"] = scale.requests;
+    trial.note(fmt::format("{}{}replay: {}", trial.note(), state ? "\n" : "", to_string(batch)));
     const Fields placed = to_device(trial.device(), batch);
     if (!state) state.emplace(op, placed, trial.device());
     state->replay(placed, flag);
     flag.check();
     const Fields records = to_device(Device::cpu, state->capture(bs));
     expect_right_keys(op, batch, records);
+    expect_no_stale_lengths(op, batch, bs, records);
     if (trial.device() == Device::cpu) continue;
     if (!twin) twin.emplace(op, batch, Device::cpu);
     twin->replay(batch);

@@ -47,9 +47,17 @@ LayerPlan draw_layer(Trial& trial, const Model& model) {
   return plan;
 }
 
+std::string to_string(const LayerPlan& p) {
+  return fmt::format(
+      "{}{} layer, q {}, cache {}, {} heads on {}, size {}, latent {}, softcap {}, temperature {}, {}",
+      p.encoder_only ? "encoder-only " : "", name_of(p.type), name_of(p.dtype), name_of(p.cache_dtype),
+      p.heads, p.kv_heads, p.width, p.latent, p.cap, p.temperature_len, p.has_sinks ? "sinks" : "no sinks");
+}
+
 Layer make_layer(const LayerPlan& plan, const Model& model, int slots) {
   using audit::LayerType;
-  Layer layer{.kind = plan.type == LayerType::cross ? LayerKind::cross : LayerKind::causal,
+  const LayerKind self = plan.encoder_only ? LayerKind::encoder_only : LayerKind::causal;
+  Layer layer{.kind = plan.type == LayerType::cross ? LayerKind::cross : self,
               .sliding_window_size = plan.type == LayerType::window ? model.window : -1,
               .attention_chunk_size = plan.type == LayerType::local ? model.chunk : 0,
               .logit_cap = plan.cap,

@@ -16,6 +16,7 @@ struct LayerPlan {
   double cap = 0;
   int temperature_len = 0;
   bool has_sinks = false;
+  bool encoder_only = false;  ///< A query also sees the tokens after it, as far as the window goes.
 
   [[nodiscard]] int value_width() const { return latent > 0 ? latent : width; }
   /// A token's q, k and v lie side by side along the head axis, as a fused projection leaves them.
@@ -26,6 +27,8 @@ struct LayerPlan {
 
 /// Of a kind that the model has.
 LayerPlan draw_layer(Trial& trial, const Model& model);
+
+std::string to_string(const LayerPlan& plan);
 
 /// In host memory, with NaN in every slot.
 Layer make_layer(const LayerPlan& plan, const Model& model, int slots);

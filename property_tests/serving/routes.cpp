@@ -28,6 +28,17 @@ struct Scene {
     one_step["speculative_step_id"] = step;
     return audit::GroundTruth(one_step);
   }
+
+  [[nodiscard]] audit::Slots visible(const audit::GroundTruth& truth, audit::QueryId query) const {
+    audit::Slots slots = truth.visible(query, plan.type);
+    if (!plan.encoder_only) return slots;
+    const int64_t next = std::ssize(truth.history(query));
+    const int64_t length = truth.length(query.request);
+    const int64_t end = plan.type == LayerType::window ? std::min(length, next + model.window) : length;
+    std::ranges::copy(truth.in_pool(truth.tokens(query.request, next, end), plan.type),
+                      std::back_inserter(slots));
+    return slots;
+  }
 };
 
 void store_at(const Scene& s, const Layer& layer, const audit::Slots& slots, const Tensor& fused) {
@@ -50,7 +61,7 @@ void fill_cache(Scene& s, Rng& rng) {
   const audit::GroundTruth truth = s.truth();
   std::set<int64_t> old;
   for (const audit::QueryId query : truth.queries()) {
-    for (const int64_t slot : truth.visible(query, s.plan.type)) old.insert(slot);
+    for (const int64_t slot : s.visible(truth, query)) old.insert(slot);
   }
   for (const int64_t slot : new_slots(s, truth)) old.erase(slot);
   s.layer = make_layer(s.plan, s.model, s.slots);
@@ -106,6 +117,8 @@ Outcome run(const Scene& s, Device device, const Forward& forward) {
 
 /// On the trial's device. The GPU must also give the CPU's bits.
 Outcome run_checked(Trial& trial, const Scene& s, const Forward& forward) {
+  trial.note(fmt::format("{}; {}, step {}; {}", to_string(s.plan), s.graph_size > 0 ? "replayed" : "eager",
+                         s.step, to_string(s.batch)));
   Outcome outcome = run(s, trial.device(), forward);
   if (trial.device() == Device::cpu) return outcome;
   const Outcome twin = run(s, Device::cpu, forward);
@@ -160,8 +173,8 @@ void expect_oracle(const Scene& s, const AttentionResult& result, int passes) {
   const audit::GroundTruth truth = s.truth();
   std::vector<reference::OracleQuery> queries;
   for (const audit::QueryId query : truth.queries()) {
-    queries.push_back({0, query.token, static_cast<int>(truth.history(query).size()) - 1,
-                       truth.visible(query, s.plan.type)});
+    queries.push_back(
+        {0, query.token, static_cast<int>(truth.history(query).size()) - 1, s.visible(truth, query)});
   }
   AttentionArgs args = operands(s, 1);
   args.cu_seqlens_q = index_tensor({0, std::ssize(queries)});
@@ -185,6 +198,17 @@ void routes_match_oracle(Trial& trial) {
   expect_oracle(s, run_checked(trial, s, plain_forward).result, cascade ? 2 : 1);
 }
 
+void encoder_only_matches_oracle(Trial& trial) {
+  Model model = draw_model(trial, trial.pick("longest", {12, 40, 150}));
+  model.window = trial.between("radius", -1, 9);
+  model.encodes = false;
+  LayerPlan plan = draw_layer(trial, model);
+  plan.type = model.window >= 0 ? LayerType::window : LayerType::full;
+  plan.encoder_only = true;
+  const Scene s = make_scene(trial, model, {"EXTEND"}, plan, false);
+  expect_oracle(s, run_checked(trial, s, plain_forward).result, 1);
+}
+
 void virtual_batches_match_chunks(Trial& trial) {
   Model model = draw_model(trial, trial.pick("longest", {12, 40, 300}));
   model.chunk = std::max(model.chunk, model.page_size);
@@ -194,7 +218,7 @@ void virtual_batches_match_chunks(Trial& trial) {
   plan.type = LayerType::local;
   plan.temperature_len = 0;  // A virtual sequence does not know its position.
   Scene s = make_scene(trial, model, mode, plan, false);
-  const AttentionResult chunked = run(s, trial.device(), plain_forward).result;
+  const AttentionResult chunked = run_checked(trial, s, plain_forward).result;
 
   s.batch["speculative_step_id"] = s.step;
   const Fields records = transform_on(trial.device(), "fa_metadata", s.batch);
@@ -235,6 +259,11 @@ const Registered<Property> routes{
          "Every mode, layer kind and route attends to the right keys, with the same bits on both devices",
      .body = routes_match_oracle,
      .cost = 2}};
+const Registered<Property> encoder_only{
+    {.name = "backend/encoder-only",
+     .claim = "An encoder-only layer sees as far to the right as to the left",
+     .body = encoder_only_matches_oracle,
+     .cost = 10}};
 const Registered<Property> virtual_batches{
     {.name = "backend/virtual-batches",
      .claim = "Local attention by virtual batches has the bits of attention_chunk",

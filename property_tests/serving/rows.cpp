@@ -74,6 +74,8 @@ void store_follows_formula(Trial& trial) {
     *cache = raw_tensor(trial, rng, to, {5, page_size + trial.between("gap", 0, 1), heads, width})
                  .slice(1, 0, page_size);
   }
+  trial.note(fmt::format("k is {} {}, k_cache {} {}, k_scale {}", name_of(from), to_string(args.k.shape),
+                         name_of(to), to_string(args.k_cache.shape), scale));
   const Tensor keys = stored_plainly(slots, args.k, args.k_cache, scale);
   const Tensor values = stored_plainly(slots, args.v, args.v_cache, 1);
   const ErrorFlag flag(trial.device());
@@ -124,6 +126,8 @@ void merge_follows_formula(Trial& trial) {
   };
   AttentionState a = draw_state();
   AttentionState b = draw_state();
+  trial.note(fmt::format("the outputs are {} {}; the first LSEs are {} and {}", name_of(type),
+                         to_string(shape), *a.lse.as<float>(), *b.lse.as<float>()));
   const AttentionState expected = merge_on(Device::cpu, a, b);
   expect_merged(copy_of(a), copy_of(b), expected);
   run_on(trial.device(), {&a.output, &a.lse, &b.output, &b.lse},

@@ -183,6 +183,7 @@ class Simulator {
     const std::string kind = fmt::format("{}{}{}", forward.mode.drafts ? "draft " : "", forward.mode.name,
                                          replays ? " graph" : "");
     trial_.tag(kind);
+    trial_.note(fmt::format("{}; {} of {} token(s)", trial_.note(), kind, forward.tokens[0].size()));
     engine_.update(pages_.table(), pages_.mapping());
     const int graph_size = forward.rows.size() > kRows / 2 ? kRows : kRows / 2;
     const std::vector<Output> outputs = engine_.run(forward, replays ? graph_size : 0);
@@ -235,6 +236,7 @@ void serve(Trial& trial) {
   if (model.topk > 1) trial.tag("trees");
   std::vector<LayerPlan> plans(trial.between("layers", 1, 3));
   for (LayerPlan& plan : plans) plan = draw_layer(trial, model);
+  trial.note(to_string(model.config()));
   Simulator simulator(trial, model, plans);
   for (int events = trial.between("events", 1, 24); events > 0; --events) simulator.step();
   simulator.finish();

@@ -1,8 +1,5 @@
 // The promise, on the shapes and in the conditions where other kernels break it.
-#include <sys/mman.h>
-
 #include <cfenv>
-#include <cstring>
 
 #if defined(__SSE__)
 #include <xmmintrin.h>
@@ -11,6 +8,7 @@
 #include "backend/attention.h"
 #include "backend/device.h"
 #include "property_tests/attention/execute.h"
+#include "property_tests/harness/untouched.h"
 #include "reference/attention.h"
 #include "reference/vector/softmax.h"
 #include "tests/attention/examples.h"
@@ -124,20 +122,8 @@ TEST_CASE("two streams at once keep their bits", "[attention][gpu]") {
   }
 }
 
-/// Host memory is reserved, and only the pages that are written take any.
-Tensor huge_zeros(Device device, const Extents& shape) {
-  if (device == Device::cuda) return gpu::zeros(DType::bf16, shape);
-  const size_t bytes = byte_size(DType::bf16, shape);
-  void* memory =
-      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  REQUIRE(memory != MAP_FAILED);
-  Tensor tensor = Tensor::view(memory, DType::bf16, shape);
-  tensor.owner = {memory, [bytes](void* start) { munmap(start, bytes); }};
-  return tensor;
-}
-
 DEVICE_TEST_CASE("pages past 2^31 and 2^32 elements are read", "[attention]") {
-  const Tensor cache = huge_zeros(device, {116510, 64, 1, 576});
+  const Tensor cache = props::untouched(device, DType::bf16, {116510, 64, 1, 576});
   for (const int keys : {1, 64}) {
     const AttentionArgs host = make_call(mla({make_request(keys, keys, 1)})).args;
     const int own_page = host.page_table.as<int32_t>()[0];
@@ -147,9 +133,7 @@ DEVICE_TEST_CASE("pages past 2^31 and 2^32 elements are read", "[attention]") {
     args.v_cache = cache.slice(-1, 0, 512);
     const Tensor workspace = allocate_workspace(device, workspace_bytes(args));
     for (const int page : {116509, 58255, 1}) {
-      const Tensor target = cache.slice(0, page, page + 1);
-      device == Device::cuda ? gpu::copy(contents, target)
-                             : void(std::memcpy(target.data, contents.data, contents.bytes()));
+      props::write_into(cache.slice(0, page, page + 1), contents);
       args.page_table = to_device(device, ints({page}).reshape({1, 1}));
       const AttentionResult result = allocate_result(args);
       attend(args, result, workspace);

@@ -32,6 +32,18 @@ TEST_CASE("shrinking keeps the kind of a failure", "[harness]") {
   CHECK(run_property({.name = "kinds", .body = body}, {}).failure.value_or(Failure{}).message == "size 10");
 }
 
+TEST_CASE("shrinking tries other bulk data, for a fault that few values show", "[harness]") {
+  const auto body = [](Trial& trial) {
+    const int count = trial.one_in("many", 2) ? 100 : 1;
+    Rng rng = trial.rng("values");
+    for (int i = 0; i < count; ++i) expect(rng.below(3) != 2, "one of {} values is 2", count);
+  };
+  for (int seed = 1; seed <= 10; ++seed) {
+    const Outcome outcome = run_property({.name = "values", .body = body}, {.seed = seed});
+    CHECK(outcome.failure.value_or(Failure{}).message == "one of 1 values is 2");
+  }
+}
+
 TEST_CASE("a case depends only on its seed and number", "[harness]") {
   const Property property{.name = "items", .body = no_large_odd_item};
   const Failure first = run_property(property, {.seed = 5}).failure.value_or(Failure{});

@@ -40,7 +40,7 @@ std::string replaced(std::string text, const std::string& from, const std::strin
 }  // namespace
 
 DEVICE_TEST_CASE("metadata reproduces SGLang's recorded outputs", "[metadata]") {
-  const std::string path = source_path("tests/metadata/data/sglang.jsonl");
+  const std::string path = source_path("property_tests/metadata/data/sglang.jsonl");
   const Run run = run_lockstep({"metadata", path, "--device", name_of(device)});
   const auto cases = std::ranges::count(read_file(path), '\n');
   CHECK(run.status == 0);
@@ -72,7 +72,8 @@ TEST_CASE("metadata refuses bad input, and prints no result", "[metadata]") {
     CHECK(run.out.empty());
     check_contains(run.err, "cases.jsonl:2: " + message);
   };
-  check("}}", "}", "the line is not JSON");
+  check("}}", "}", "the line ends inside its JSON");
+  check("}}", "}}}", "the line is not JSON");
   check("chunk_indices", "chunks", "op is \"chunks\"");
   check("chunk_size", "size", "chunk_size is missing");
   check("64", "0", "chunk_size is 0");
@@ -85,7 +86,7 @@ TEST_CASE("metadata refuses bad input, and prints no result", "[metadata]") {
 }
 
 TEST_CASE("audit passes SGLang's recorded outputs", "[metadata]") {
-  const Run run = run_lockstep({"audit", source_path("tests/metadata/data/sglang.jsonl")});
+  const Run run = run_lockstep({"audit", source_path("property_tests/metadata/data/sglang.jsonl")});
   CHECK(run.status == 0);
   check_contains(run.out, "wrong_cases: 0");
 }

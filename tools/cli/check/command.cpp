@@ -40,6 +40,10 @@ std::vector<std::string> split_at_commas(const std::string& text) {
   return parts;
 }
 
+bool any_failed(const std::vector<PropertyResult>& results) {
+  return std::ranges::any_of(results, [](const PropertyResult& r) { return r.outcome.failure.has_value(); });
+}
+
 class Check : public Command {
  public:
   std::vector<Option> options() override {
@@ -49,6 +53,7 @@ class Check : public Command {
             {"--case", "Run only the case with this number", &only_case_},
             {"--shard", "I/N: take every Nth case of the seed, as job I of N", &shard_},
             {"--minutes", "Go on with further rounds of cases for this long", &minutes_},
+            {"--fail-fast", "Skip the remaining properties once one has failed", &fail_fast_},
             {"--junit", "Also write the results to this JUnit XML file", &junit_},
             {"--failures", "The directory for shrunk case files", &failures_},
             {"--list", "List the properties", &list_},
@@ -69,9 +74,7 @@ class Check : public Command {
     print_results(context, results, seed_, cases_ >= kCasesForPairs || minutes_ > 0);
     const auto skipped = [&](const PropertyResult& r) { return r.skip_reason(context.device).has_value(); };
     require(!std::ranges::all_of(results, skipped), "nothing was checked: every property was skipped");
-    return std::ranges::any_of(results, [](const auto& r) { return r.outcome.failure.has_value(); })
-               ? Exit::found
-               : Exit::ok;
+    return any_failed(results) ? Exit::found : Exit::ok;
   }
 
  private:
@@ -110,6 +113,7 @@ class Check : public Command {
     if (timed)
       campaign.deadline = Clock::now() + std::chrono::milliseconds(static_cast<int64_t>(minutes_ * 60e3));
     const auto runs = [&](const PropertyResult& r) {
+      if (fail_fast_ && any_failed(results)) return false;
       return !r.outcome.failure && (device == Device::cuda || !r.property.needs_gpu);
     };
     int64_t total = 0;
@@ -173,7 +177,7 @@ class Check : public Command {
   int64_t cases_ = props::kDefaultCases, seed_ = 1, only_case_ = kEveryCase, subject_ = kNoSubject;
   double minutes_ = 0;
   std::string shard_ = "1/1", junit_, failures_ = "lockstep-failures", features_ = kDefaultFeatures;
-  bool list_ = false;
+  bool list_ = false, fail_fast_ = false;
 };
 
 const Registered<CommandEntry> entry{{"check", "Try every property on random cases", make_command<Check>}};
