@@ -1,0 +1,1 @@
+"""The long run of checks on a machine with a GPU."""

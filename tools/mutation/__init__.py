@@ -1,0 +1,1 @@
+"""Plants faults in a scratch copy, to show that `lockstep check` catches them."""
