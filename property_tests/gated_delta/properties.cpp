@@ -1,7 +1,7 @@
 // The gated delta rule's properties, for each of its two forms.
 #include "backend/gated_delta/gated_delta.h"
 #include "property_tests/gated_delta/recipe.h"
-#include "property_tests/property.h"
+#include "property_tests/same_bits.h"
 #include "reference/gated_delta/reference.h"
 #include "reference/oracle.h"
 #include "tools/io/gated_delta/case.h"
@@ -10,12 +10,6 @@ namespace lockstep::props {
 namespace {
 
 using namespace gated_delta;
-
-void expect_same(const std::string& what, const Tensor& actual, const Tensor& expected) {
-  if (const auto difference = io::compare_bits(what, actual, expected)) {
-    throw Falsified(fmt::format("{}: {}", what, to_string(*difference)));
-  }
-}
 
 template <class AnyArgs>
 AnyArgs saved_on_failure(Trial& trial, const AnyArgs& args) {
@@ -59,9 +53,9 @@ void gpu_equals_cpu(Trial& trial) {
   const bool with_h = kForm == Form::chunked && trial.one_in("h", 3);
   const Result gpu = run_on(Device::cuda, args, with_h);
   const Result cpu = run_on(Device::cpu, args, with_h);
-  expect_same("o", gpu.o, cpu.o);
-  expect_same("final_state", gpu.final_state, cpu.final_state);
-  if (with_h) expect_same("h", gpu.h, cpu.h);
+  expect_same_bits("o", gpu.o, cpu.o);
+  expect_same_bits("final_state", gpu.final_state, cpu.final_state);
+  if (with_h) expect_same_bits("h", gpu.h, cpu.h);
 }
 
 void w_u_gpu_equals_cpu(Trial& trial) {
@@ -69,8 +63,8 @@ void w_u_gpu_equals_cpu(Trial& trial) {
       saved_on_failure(trial, make_w_u_args(draw_any_size(trial, Form::chunked), trial.rng("values")));
   const WuResult gpu = recompute_w_u_on(Device::cuda, args);
   const WuResult cpu = recompute_w_u_on(Device::cpu, args);
-  expect_same("w", gpu.w, cpu.w);
-  expect_same("u", gpu.u, cpu.u);
+  expect_same_bits("w", gpu.w, cpu.w);
+  expect_same_bits("u", gpu.u, cpu.u);
 }
 
 /// One sequence of a batch, against the same tokens alone in several calls.
@@ -89,12 +83,12 @@ void alone_and_cut(Trial& trial) {
         kForm == Form::chunked ? kChunk * trial.between("step", 1, 3) : trial.between("step", 1, 12);
     const int end = std::min(span.length, begin + step);
     const Result part = run_on(trial.device(), part_of(args, n, begin, end, state));
-    expect_same(fmt::format("o of tokens {} to {}", begin, end), part.o,
-                tokens_of(whole.o, span, begin, end));
+    expect_same_bits(fmt::format("o of tokens {} to {}", begin, end), part.o,
+                     tokens_of(whole.o, span, begin, end));
     state = part.final_state;
     begin = end;
   } while (begin < span.length);
-  if (row != kNoState) expect_same("final_state", state, whole.final_state.slice(0, row, row + 1));
+  if (row != kNoState) expect_same_bits("final_state", state, whole.final_state.slice(0, row, row + 1));
 }
 
 constexpr const char* kNear = "The output and the state are near those of the recurrence in float64";

@@ -3,9 +3,8 @@
 #include "backend/graph_state.h"
 #include "property_tests/harness/device_copy.h"
 #include "property_tests/metadata/op_inputs.h"
-#include "property_tests/property.h"
+#include "property_tests/same_bits.h"
 #include "reference/audit/audit.h"
-#include "tools/io/compare.h"
 
 namespace lockstep::props::serving {
 namespace {
@@ -84,17 +83,31 @@ void expect_right_keys(std::string_view op, const Fields& batch, const Fields& r
 void expect_equal(std::string_view op, const Fields& actual, const Fields& expected) {
   for (const auto& [name, field] : expected) {
     if (!std::holds_alternative<Tensor>(field) || !std::get<Tensor>(field)) continue;
-    const auto difference = io::compare_bits(name, tensor_field(actual, name), std::get<Tensor>(field));
-    if (difference) expect(false, "{}: {}: {}", op, name, to_string(*difference));
+    expect_same_bits(fmt::format("{}: {}", op, name), tensor_field(actual, name), std::get<Tensor>(field));
   }
 }
 
-Fields draw_batch(Trial& trial, std::string_view op) {
+struct Setting {
+  Scale scale;
+  Model model;
+  BatchMode mode;
+};
+
+Setting draw_setting(Trial& trial, std::string_view op, bool graph) {
   const Scale scale = draw_scale(trial);
   Model model = draw_scaled_model(trial, scale);
-  const BatchMode mode = draw_mode(trial, false);
+  const BatchMode mode = draw_mode(trial, graph);
   suit_op(model, op, mode);
   tag_batch(trial, model, mode);
+  return {scale, model, mode};
+}
+
+std::string_view draw_engine(Trial& trial) {
+  return trial.pick<std::string_view>("engine", {"fa_metadata", "fa_metadata", "triton_metadata"});
+}
+
+Fields draw_batch(Trial& trial, std::string_view op) {
+  const auto [scale, model, mode] = draw_setting(trial, op, false);
   Rng rng = trial.rng("layout");
   Fields batch = make_batch(model, draw_plan(trial, model, mode, scale.requests), scale.requests, rng);
   if (trial.one_in("one step", 2)) batch["speculative_step_id"] = trial.between("step", 0, model.steps - 1);
@@ -114,8 +127,7 @@ std::pair<std::string_view, Fields> draw_call(Trial& trial) {
 }
 
 void eager_keys(Trial& trial) {
-  const std::string_view op =
-      trial.pick<std::string_view>("engine", {"fa_metadata", "fa_metadata", "triton_metadata"});
+  const std::string_view op = draw_engine(trial);
   const Fields batch = draw_batch(trial, op);
   expect_right_keys(op, batch, transform_on(trial.device(), op, batch));
 }
@@ -133,13 +145,8 @@ void expect_no_stale_lengths(std::string_view op, const Fields& batch, int bs, c
 }
 
 void replayed_keys(Trial& trial) {
-  const std::string_view op =
-      trial.pick<std::string_view>("engine", {"fa_metadata", "fa_metadata", "triton_metadata"});
-  const Scale scale = draw_scale(trial);
-  Model model = draw_scaled_model(trial, scale);
-  const BatchMode mode = draw_mode(trial, true);
-  suit_op(model, op, mode);
-  tag_batch(trial, model, mode);
+  const std::string_view op = draw_engine(trial);
+  const auto [scale, model, mode] = draw_setting(trial, op, true);
   Rng rng = trial.rng("layout");
   std::optional<GraphState> state;
   std::optional<GraphState> twin;

@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "property_tests/property.h"
-#include "tools/io/compare.h"
 
 namespace lockstep::props::serving {
 
@@ -95,11 +94,6 @@ void poison(const Tensor& tensor) {
 
 Tensor small_workspace(Device device) {
   return allocate_workspace(device, min_workspace_bytes() + (1 << 19));
-}
-
-void expect_same_bits(const std::string& what, const Tensor& actual, const Tensor& expected) {
-  if (const auto difference = io::compare_bits(what, actual, expected))
-    expect(false, "{}: {}", what, to_string(*difference));
 }
 
 }  // namespace lockstep::props::serving

@@ -45,7 +45,4 @@ void poison(const Tensor& tensor);
 /// A workspace that is quick to allocate.
 Tensor small_workspace(Device device);
 
-/// Fails the trial unless the host tensors have the same bits.
-void expect_same_bits(const std::string& what, const Tensor& actual, const Tensor& expected);
-
 }  // namespace lockstep::props::serving

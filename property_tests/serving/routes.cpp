@@ -1,7 +1,7 @@
 // One layer of one batch through the backend, against the float64 oracle on the ground truth's keys.
 #include <cmath>
 
-#include "property_tests/property.h"
+#include "property_tests/same_bits.h"
 #include "property_tests/serving/layers.h"
 #include "reference/formats.h"
 #include "reference/oracle.h"

@@ -4,7 +4,7 @@
 
 #include "backend/merge.h"
 #include "property_tests/harness/device_copy.h"
-#include "property_tests/property.h"
+#include "property_tests/same_bits.h"
 #include "property_tests/serving/layers.h"
 #include "reference/formats.h"
 

@@ -3,7 +3,7 @@
 
 #include "property_tests/attention/draw/draw.h"
 #include "property_tests/attention/execute.h"
-#include "property_tests/property.h"
+#include "property_tests/same_bits.h"
 #include "reference/attention.h"
 #include "tools/io/attention/case.h"
 
@@ -30,9 +30,7 @@ void expect_same(const Call& call, const Outputs& actual, const Outputs& expecte
     }
   }
   expect(message.empty(), "{}", message);
-  if (const auto stray = io::compare_bits("memory", actual.memory, expected.memory)) {
-    expect(false, "a write fell outside out and lse: {}", to_string(*stray));
-  }
+  expect_same_bits("a write fell outside out and lse", actual.memory, expected.memory);
 }
 
 void gpu_equals_cpu(Trial& trial) {

@@ -5,7 +5,7 @@
 #include "property_tests/attention/draw/draw.h"
 #include "property_tests/attention/execute.h"
 #include "property_tests/harness/untouched.h"
-#include "property_tests/property.h"
+#include "property_tests/same_bits.h"
 #include "tools/io/attention/case.h"
 
 namespace lockstep::props {
@@ -52,8 +52,7 @@ void far_pages(Trial& trial) {
   save_on_failure(trial, call);
   const AttentionResult near = attend_on(trial.device(), call.args);
   const AttentionResult far = attend_far(call.args, trial.device(), int64_t{1} << bits);
-  if (const auto difference = io::compare_bits("out", far.out, near.out))
-    expect(false, "out: {}", to_string(*difference, io::attention_locator(call.args, "out")));
+  expect_same_bits("out", far.out, near.out, io::attention_locator(call.args, "out"));
 }
 
 const Registered<Property> entry{{.name = "attention/far-pages",
