@@ -3,6 +3,7 @@
 
 #include <cub/warp/warp_scan.cuh>
 
+#include "gpu/ptx/warp.cuh"
 #include "metadata/transform/views.h"
 
 namespace lockstep::gpu::metadata {
@@ -10,7 +11,6 @@ namespace lockstep::gpu::metadata {
 inline constexpr int kThreads = 512;
 inline constexpr int kLanes = 32;
 inline constexpr int kWarps = kThreads / kLanes;
-inline constexpr unsigned kAllLanes = ~0U;
 inline constexpr int kMaxTallies = 8;
 
 __device__ __forceinline__ int lane_id() { return static_cast<int>(threadIdx.x % kLanes); }

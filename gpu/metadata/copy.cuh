@@ -1,4 +1,5 @@
-// One warp's copy of a tile of indices. Every rule calls the same function, which keeps the kernels small.
+// One warp's copy of a tile of indices. All but plain, full tiles share one function, which keeps kernels
+// small.
 #pragma once
 
 #include "gpu/metadata/block.cuh"
@@ -17,11 +18,10 @@ struct TileCopy {
 };
 
 /// Each stage handles all of a lane's entries before the next begins, so that their loads overlap.
-template <int kCount>
+template <int kCount, bool kDense = false>
 struct LaneEntries {
   int entries[kCount] = {};
-  unsigned largest = 0;  ///< Of the slots.
-  unsigned excess = 0;   ///< Not 0 if some value does not fit in 31 bits.
+  unsigned excess = 0;  ///< Not 0 if some value does not fit in 31 bits.
 
   /// A lane past the end reads the last entry again, which spares it a branch.
   template <class Entry>
@@ -31,8 +31,13 @@ struct LaneEntries {
       const unsigned j = lesser(u * kLanes + lane_id(), job.count - 1);
       set(u, __ldg(reinterpret_cast<const Entry*>(job.from + uint64_t{j} * job.pitch)));
     }
+  }
+
+  /// For a full tile of adjacent int32 entries, whose addresses differ by constants.
+  __device__ __forceinline__ void load_dense(const TileCopy& job) {
+    const int* from = reinterpret_cast<const int*>(job.from) + lane_id();
 #pragma unroll
-    for (const int entry : entries) largest = greater<unsigned>(largest, entry);
+    for (int u = 0; u < kCount; ++u) entries[u] = __ldg(from + u * kLanes);
   }
 
   template <class Entry>
@@ -48,7 +53,7 @@ struct LaneEntries {
     Entry* to = reinterpret_cast<Entry*>(job.to) + lane_id();
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
-      if (u * kLanes < job.count - lane_id()) to[u * kLanes] = entries[u];
+      if (kDense || u * kLanes < job.count - lane_id()) to[u * kLanes] = entries[u];
     }
   }
 
@@ -58,28 +63,45 @@ struct LaneEntries {
     excess |= static_cast<unsigned>(value >> 32) | (static_cast<unsigned>(value) & 0x80000000U);
   }
 
-  __device__ __forceinline__ bool copy(const TileCopy& job, const rules::Translation& translation) {
-    if (job.from != nullptr) job.wide_from ? load<int64_t>(job) : load<int32_t>(job);
+  __device__ __forceinline__ void translate(const rules::Translation& translation) {
     if (translation.mapping) translation.mapping.wide ? map<int64_t>(translation) : map<int32_t>(translation);
-    if (translation.page.value() > 1) {
+    if (translation.page.value() == 1) return;
 #pragma unroll
-      for (int& entry : entries) entry = translation.page_of(entry);
+    for (int& entry : entries) entry = translation.page_of(entry);
+  }
+
+  __device__ __forceinline__ bool copy(const TileCopy& job, const rules::Translation& translation) {
+    if constexpr (kDense) {
+      load_dense(job);
+    } else if (job.from != nullptr) {
+      job.wide_from ? load<int64_t>(job) : load<int32_t>(job);
     }
+    unsigned largest = 0;
+#pragma unroll
+    for (const int entry : entries) largest = greater<unsigned>(largest, entry);
+    if constexpr (!kDense) translate(translation);
     job.wide_to ? store<int64_t>(job) : store<int32_t>(job);
     return excess == 0 && translation.accepts(largest);
   }
 };
 
-/// False if one of this lane's entries is no valid slot, which may or may not be a leftover.
-inline __device__ __noinline__ bool copy_tile(const TileCopy job, const rules::Translation translation) {
+inline __device__ __noinline__ bool copy_any_tile(const TileCopy job, const rules::Translation translation) {
   constexpr int kFew = 4;
   if (job.count <= kFew * kLanes) return LaneEntries<kFew>().copy(job, translation);
   return LaneEntries<kEntriesPerLane>().copy(job, translation);
 }
 
-/// The address and the size are multiples of 16.
-__device__ __forceinline__ void prefetch_to_l2(uintptr_t address, unsigned bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+/// False if one of this lane's entries is no valid slot, which may or may not be a leftover.
+__device__ __forceinline__ bool copy_tile(const TileCopy& job, const rules::Translation& translation) {
+  const bool dense = job.count == kTileWidth && job.from != nullptr && !job.wide_from && job.pitch == 4;
+  if (dense && !translation.mapping && translation.page.value() == 1) {
+    return LaneEntries<kEntriesPerLane, true>().copy(job, translation);
+  }
+  return copy_any_tile(job, translation);
+}
+
+__device__ __forceinline__ void prefetch_to_l1(const void* address) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 }  // namespace lockstep::gpu::metadata

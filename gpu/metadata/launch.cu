@@ -1,6 +1,7 @@
-#include "gpu/cuda_check.h"
 #include "gpu/metadata/launch.h"
 #include "gpu/metadata/team.cuh"
+#include "gpu/overlapped_launch.cuh"
+#include "gpu/ptx/barrier.cuh"
 
 namespace lockstep::gpu {
 namespace metadata {
@@ -9,24 +10,35 @@ namespace {
 template <class Rule>
 concept Batched = requires(const Rule& rule) { rule.batch.is_plain(); };
 
+/// Measures again, and this time reports. Inlined, it would lengthen the path of a valid batch.
+template <class Rule>
+__device__ __noinline__ void reject(const Rule& rule, rules::ViolationRecord* flag, unsigned list_blocks) {
+  Team team(flag, list_blocks);
+  rule.measure(team);
+  if constexpr (requires { rule.abandon(team); }) rule.abandon(team);
+}
+
 /// With kPlain the compiler drops what a plain batch never runs. These kernels last a few microseconds, and
-/// much of that goes to fetching instructions.
+/// much of that goes to the instructions before the first store.
 template <class Rule, bool kPlain>
 __global__ void __launch_bounds__(kThreads, 1)
-    write_kernel(Rule rule, rules::ViolationRecord* flag, unsigned list_blocks) {
+    write_kernel(const __grid_constant__ Rule given, rules::ViolationRecord* flag, unsigned list_blocks) {
+  Rule rule = given;
   if constexpr (kPlain) rule.batch.assume_plain();
   Team team(flag, list_blocks);
+  ptx::wait_for_previous_kernel();
+  if constexpr (Batched<Rule>) rule.batch.prefetch(team);
+  if constexpr (requires { rule.prefetch(team); }) rule.prefetch(team);
   const auto sizes = team.measure_quietly(rule);
-  if (!team.failed()) return rule.write(team, sizes);
-  team = Team(flag, list_blocks);
-  rule.measure(team);  // This time it reports.
-  if constexpr (requires { rule.abandon(team); }) rule.abandon(team);
+  if (team.failed()) return reject(given, flag, list_blocks);
+  rule.write(team, sizes);
 }
 
 template <class Rule>
 __global__ void __launch_bounds__(kThreads, 1)
     finish_kernel(const __grid_constant__ Rule rule, rules::ViolationRecord* flag) {
   Team team(flag, gridDim.x);
+  ptx::wait_for_previous_kernel();
   team.measure_quietly(rule);
   if (!team.failed()) rule.finish(team);
 }
@@ -53,11 +65,12 @@ void launch(const Rule& rule, const rules::Binder& fields, rules::ViolationRecor
   if constexpr (Batched<Rule>) {
     if (rule.batch.is_plain()) kernel = write_kernel<Rule, true>;
   }
-  kernel<<<dim3(blocks.lists + blocks.rows, steps), kThreads, 0, stream>>>(rule, flag, blocks.lists);
+  launch_overlapped(kernel, {dim3(blocks.lists + blocks.rows, steps), kThreads}, stream, rule, flag,
+                    blocks.lists);
   if constexpr (rules::Finishing<Rule>) {
-    if (rule.needs_finish()) finish_kernel<<<dim3(blocks.lists, steps), kThreads, 0, stream>>>(rule, flag);
+    if (!rule.needs_finish()) return;
+    launch_overlapped(finish_kernel<Rule>, {dim3(blocks.lists, steps), kThreads}, stream, rule, flag);
   }
-  check(cudaGetLastError(), "launching a metadata kernel");
 }
 
 }  // namespace

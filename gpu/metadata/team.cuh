@@ -87,15 +87,16 @@ class Team {
   }
 
   /// After `measure`, the same in every thread of a step's blocks.
-  [[nodiscard]] __device__ bool failed() const { return failed_; }
+  [[nodiscard]] __device__ bool failed() const { return failed_ != 0; }
 
   __device__ __forceinline__ void report(const Violation& v) {
-    failed_ = true;
+    failed_ = 1;
     if (!quiet_) reporter_.report(v);
   }
 
   __device__ __forceinline__ void need(const rules::Output& output, int64_t rows, int64_t columns) {
-    if (output && (rows > output.rows || columns > output.columns)) report(output.shortage(rows, columns));
+    if (output.present & ((rows > output.rows) | (columns > output.columns)))
+      report(output.shortage(rows, columns));
   }
 
   __device__ __forceinline__ void put(const rules::Output& output, int64_t row, int64_t column,
@@ -103,29 +104,34 @@ class Team {
     output.store(output.index(step, row, column), value);
   }
 
-  /// One block prefetches each item, unless no block of the grid copies rows.
-  [[nodiscard]] __device__ bool prefetches(int item) const {
-    const unsigned blocks = 1U << (31 - __clz(gridDim.x));
-    return step == 0 && peers_ < gridDim.x && (item & (blocks - 1)) == blockIdx.x;
-  }
-
-  /// Brings int32 entries to the L2 cache while the survey goes on: no more than all the items have room for.
-  static __device__ __forceinline__ void prefetch(const Source& source, int items) {
-    constexpr int kRoom = 1 << 22;
-    const auto begin =
-        reinterpret_cast<uintptr_t>(static_cast<const int32_t*>(source.input.data) + source.index(0));
-    const int count = lesser(source.count, kRoom >> (32 - __clz(items - 1)));
-    if (count >= 8) prefetch_to_l2((begin + 15) & ~uintptr_t{15}, (count - 4) / 4 * 16);
+  /// Brings the block's first tiles of a table to its L1 cache, from the warps that a survey needs last. The
+  /// sources hold int32.
+  template <class SourceOf>
+  __device__ __forceinline__ void prefetch(int rows, SourceOf source_of) const {
+    constexpr int kThreadsPerTile = 8, kEntriesInSector = 8;
+    const int thread = static_cast<int>(threadIdx.x) - kThreads / 2;
+    if (lists_ || thread < 0) return;
+    const unsigned tile = thread / kThreadsPerTile * peers_ + following_rank();
+    const Source source = source_of(static_cast<int>(tile % rows));
+    const int stride = source.pitch == 1 ? kEntriesInSector : 1;
+    int entry = static_cast<int>(tile / rows) * kTileWidth + thread % kThreadsPerTile * stride;
+#pragma unroll
+    for (int u = 0; u < kTileWidth / kEntriesInSector / kThreadsPerTile;
+         ++u, entry += kThreadsPerTile * stride) {
+      if (entry < source.count)
+        prefetch_to_l1(static_cast<const int32_t*>(source.input.data) + source.index(entry));
+    }
   }
 
   /// After a failure it visits nothing, as the lengths may be anything.
   template <class Sizes, class Visit>
   __device__ __forceinline__ Sizes survey(int n, Visit visit) {
     Sizes sizes;
-    if (failed_) return sizes;
+    if (failed()) return sizes;
 #pragma unroll 1
-    for (int64_t i = threadIdx.x; i < n; i += kThreads) visit(static_cast<int>(i), sizes);
-    failed_ = combine_tallies(sizes, lesser(n / kLanes + 1, kWarps), failed_);
+    for (unsigned i = threadIdx.x; i < static_cast<unsigned>(n); i += kThreads)
+      visit(static_cast<int>(i), sizes);
+    failed_ = combine_tallies(sizes, lesser(n / kLanes + 1, kWarps), failed()) ? 1 : 0;
     return sizes;
   }
 
@@ -148,14 +154,14 @@ class Team {
     }
   }
 
+  /// Tiles are numbered down the columns, so that `prefetch` can tell whose they are without the width.
   template <class Visit>
   __device__ __forceinline__ void table(int rows, int width, Visit visit) {
     if (lists_) return;
-    const unsigned per_row = tiles_in(width);
-    const unsigned tiles = rows * per_row;
+    const unsigned tiles = static_cast<unsigned>(rows) * tiles_in(width);
 #pragma unroll 1
     for (unsigned tile = first_tile(); tile < tiles; tile += peers_ * kWarps) {
-      visit(static_cast<int>(tile / per_row), Tile(*this, static_cast<int>(tile % per_row) * kTileWidth));
+      visit(static_cast<int>(tile % rows), Tile(*this, static_cast<int>(tile / rows) * kTileWidth));
     }
   }
 
@@ -199,16 +205,15 @@ class Team {
   }
 
   /// The block's place in the next job. It turns with every job, so that small jobs run side by side.
-  __device__ int next_rank() {
-    rank_ = rank_ + 1 == peers_ ? 0 : rank_ + 1;
-    return static_cast<int>(rank_);
-  }
+  [[nodiscard]] __device__ unsigned following_rank() const { return rank_ + 1 == peers_ ? 0 : rank_ + 1; }
+  __device__ int next_rank() { return static_cast<int>(rank_ = following_rank()); }
   __device__ int first_tile() { return warp_id() * static_cast<int>(peers_) + next_rank(); }
 
   Reporter reporter_;
   bool lists_;
   unsigned peers_, rank_;  ///< The blocks with this one's kind of work, and its place among them.
-  bool failed_ = false, quiet_ = false;
+  int failed_ = 0;         ///< As a bool it would cost three more instructions in each check.
+  bool quiet_ = false;
 };
 
 }  // namespace lockstep::gpu::metadata

@@ -79,18 +79,22 @@ struct Batch {
     return requests.strided(b, encoder(b) - pad, pad + keys, width, requests.page);
   }
 
+  template <class Team>
+  LOCKSTEP_HD void prefetch(Team& team) const {
+    requests.prefetch(team, [&](int b) { return length(b); });
+  }
+
   /// `more(b, length, columns)` may check what else a request needs; `columns` are free after its length.
   template <class Team, class More>
   LOCKSTEP_HD Sizes survey(Team& team, int step, More more) const {
     return team.template survey<Sizes>(size(), [&](int b, Sizes& sizes) {
       const int context = requests.context;
-      requests.prefetch(team, b, length(b));
+      requests.check(team, b);
       const int source = encoder_lens ? checked_count(team, encoder_lens, b, 0, context, Cause::context) : 0;
       const int least = mode == Mode::idle || mode >= Mode::draft_decode ? 0 : 1;
       const int tokens =
           checked_count(team, seq_lens, b, least, context - source - added(step), Cause::context);
       const int count = extends() ? checked_queries(team, b, tokens) : fixed_queries();
-      requests.check(team, b);
       more(b, tokens, context - source - tokens);
       sizes.lengths.add(tokens);
       sizes.queries.add(count);

@@ -15,11 +15,15 @@ struct DecodeTables {
   static DecodeTables bind(Binder& fields);
 
   template <class Team>
+  LOCKSTEP_HD void prefetch(Team& team) const {
+    requests.prefetch(team, [&](int b) { return static_cast<int>(seq_lens[b]); });
+  }
+
+  template <class Team>
   LOCKSTEP_HD Tally measure(Team& team) const {
     const int64_t room = int64_t{pages} * requests.page.value();
     const Cause cause = room < requests.context ? Cause::table : Cause::context;
     const auto keys = team.template survey<Tally>(requests.size, [&](int b, Tally& tally) {
-      requests.prefetch(team, b, static_cast<int>(lesser<int64_t>(room, kMaxInt)));
       tally.add(checked_count(team, seq_lens, b, 0, lesser<int64_t>(room, requests.context) - delta, cause) +
                 delta);
       requests.check(team, b);

@@ -37,7 +37,7 @@ struct Paths {
       if (drafts && !draft_slots) batch.check_branches(team, b, length, columns, batch.branches.steps);
     });
     const int64_t queries = sizes.real_queries.sum;
-    if (draft_slots) check_size(team, batch, draft_slots, queries * batch.branches.steps);
+    if (drafts && draft_slots) check_size(team, batch, draft_slots, queries * batch.branches.steps);
     if (batch.mode == Mode::verify && batch.is_tree()) {
       check_size(team, batch, mask, batch.draft_tokens * (sizes.real_lengths.sum + queries));
     }

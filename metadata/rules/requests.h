@@ -31,14 +31,15 @@ struct Requests {
     if (b == 0 && real.held) checked(team, real.held, 0, 0, size);
   }
 
-  /// A hint, from a survey, that the first `columns` of request `b` will be copied. Its index may be invalid.
-  template <class Team>
-  LOCKSTEP_HD void prefetch(Team& team, int b, int columns) const {
-    constexpr int kEntriesInSector = 8;
-    if (page.value() > kEntriesInSector || !team.prefetches(b)) return;
-    const int64_t row = indices[b];
-    if (0 <= row && row < req_to_token.rows)
-      team.prefetch({req_to_token, row, 0, lesser(columns, context)}, size);
+  /// A hint that the pages of each request's first `columns(b)` tokens will be copied. Nothing is checked
+  /// yet.
+  template <class Team, class Columns>
+  LOCKSTEP_HD void prefetch(Team& team, Columns columns) const {
+    team.prefetch(size, [&](int b) {
+      const int64_t row = indices[b];
+      const int count = page.cover(lesser(columns(b), context));
+      return Source{req_to_token, row, 0, 0 <= row && row < req_to_token.rows ? count : 0, 0, page.value()};
+    });
   }
 
   /// The slots of `count` tokens of request `b`, from column `first` on.

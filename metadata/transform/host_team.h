@@ -50,8 +50,6 @@ class HostTeam {
   };
 
   [[noreturn]] static void report(const Violation& violation) { raise(violation); }
-  static bool prefetches(int /*item*/) { return false; }
-  static void prefetch(const Source& /*source*/, int /*items*/) {}
   [[nodiscard]] bool checking() const { return !writing_; }
   void need(const Output& output, int64_t rows, int64_t columns) const;
 

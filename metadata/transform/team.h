@@ -5,8 +5,10 @@
 //   Sizes measure(team)          checks the lengths, and says what it needs of each output
 //   void write(team, sizes)      runs only if measure found nothing wrong
 //   void finish(team)            optional; runs after all of write if needs_finish(), and may read outputs
-//   void abandon(team)           optional; on the GPU, runs in place of write if measure found something
-//   wrong
+//   void abandon(team)           optional; on the GPU, runs in place of write if measure found a fault
+//   void prefetch(team)          optional; on the GPU, calls team.prefetch(rows, source(row)) before measure,
+//   for
+//                                the rows that write copies first
 //
 // Every member of a team makes the same calls in the same order:
 //   survey<Sizes>(n, f(i, sizes))      tallies n items; Sizes holds only Tally members; all get the result
@@ -16,7 +18,6 @@
 //   table(rows, width, f(row, tile))   rows whose copies have at most `width` entries
 //   groups(n, group(i), f(Row, tile))  the same for items that differ in rows or width
 // and from anywhere: put(output, row, column, value), report(violation), and `step`, the draft step.
-// In a survey, prefetch(source, items) may start reads that a copy will need, where prefetches(item) holds.
 //
 // The GPU cuts a row into tiles and calls f once for each, with a warp. A tile offers:
 //   copy(source, translation, target)  its share of a copy
