@@ -32,6 +32,14 @@ __device__ __forceinline__ rules::Tally warp_tally(rules::Tally own) {
   return {warp_sum(own.sum), __reduce_max_sync(kAllLanes, own.max), __reduce_min_sync(kAllLanes, own.min)};
 }
 
+/// For every thread. `of_warps` is shared memory that nothing else uses.
+__device__ __forceinline__ unsigned block_max(unsigned own, unsigned (&of_warps)[kWarps]) {
+  own = __reduce_max_sync(kAllLanes, own);
+  if (lane_id() == 0) of_warps[warp_id()] = own;
+  __syncthreads();
+  return __reduce_max_sync(kAllLanes, of_warps[lane_id() % kWarps]);
+}
+
 /// The running sums of a list of groups.
 struct Offsets {
   int64_t advance;

@@ -100,8 +100,9 @@ __device__ __forceinline__ bool copy_tile(const TileCopy& job, const rules::Tran
   return copy_any_tile(job, translation);
 }
 
-__device__ __forceinline__ void prefetch_to_l1(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+/// The address and the size are multiples of 16.
+__device__ __forceinline__ void prefetch_to_l2(uintptr_t address, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
 }
 
 }  // namespace lockstep::gpu::metadata

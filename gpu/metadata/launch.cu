@@ -1,4 +1,5 @@
 #include "gpu/metadata/launch.h"
+#include "gpu/metadata/shortcut.cuh"
 #include "gpu/metadata/team.cuh"
 #include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/barrier.cuh"
@@ -21,17 +22,34 @@ __device__ __noinline__ void reject(const Rule& rule, rules::ViolationRecord* fl
 /// With kPlain the compiler drops what a plain batch never runs. These kernels last a few microseconds, and
 /// much of that goes to the instructions before the first store.
 template <class Rule, bool kPlain>
-__global__ void __launch_bounds__(kThreads, 1)
-    write_kernel(const __grid_constant__ Rule given, rules::ViolationRecord* flag, unsigned list_blocks) {
+__device__ __forceinline__ void run(const Rule& given, rules::ViolationRecord* flag, unsigned list_blocks) {
   Rule rule = given;
   if constexpr (kPlain) rule.batch.assume_plain();
   Team team(flag, list_blocks);
-  ptx::wait_for_previous_kernel();
   if constexpr (Batched<Rule>) rule.batch.prefetch(team);
   if constexpr (requires { rule.prefetch(team); }) rule.prefetch(team);
   const auto sizes = team.measure_quietly(rule);
   if (team.failed()) return reject(given, flag, list_blocks);
   rule.write(team, sizes);
+}
+
+template <class Rule, bool kPlain>
+__global__ void __launch_bounds__(kThreads, 1)
+    write_kernel(const __grid_constant__ Rule rule, rules::ViolationRecord* flag, unsigned list_blocks) {
+  ptx::wait_for_previous_kernel();
+  run<Rule, kPlain>(rule, flag, list_blocks);
+}
+
+__device__ __noinline__ void run_without_shortcut(const rules::FlashMain& rule, rules::ViolationRecord* flag,
+                                                  unsigned list_blocks) {
+  run<rules::FlashMain, true>(rule, flag, list_blocks);
+}
+
+__global__ void __launch_bounds__(kThreads, 1)
+    shortcut_kernel(const __grid_constant__ Shortcut shortcut, rules::ViolationRecord* flag,
+                    unsigned list_blocks, const __grid_constant__ rules::FlashMain rule) {
+  ptx::wait_for_previous_kernel();
+  if (!ShortcutGrid(shortcut, rule, flag, list_blocks).run()) run_without_shortcut(rule, flag, list_blocks);
 }
 
 template <class Rule>
@@ -44,7 +62,9 @@ __global__ void __launch_bounds__(kThreads, 1)
 }
 
 struct Blocks {
-  unsigned lists, rows;
+  unsigned lists, rows, steps;
+
+  [[nodiscard]] LaunchShape all() const { return {dim3(lists + rows, steps), kThreads}; }
 };
 
 /// A few tiles for each block, so that a small batch's jobs run side by side, and at most one wave of blocks.
@@ -54,22 +74,30 @@ Blocks blocks_for(const rules::Binder& fields) {
   const int lists = std::clamp(wave / 16, 1, 4);
   const int64_t tiles = fields.output_rows() + fields.output_entries() / kTileWidth;
   const int64_t rows = std::min<int64_t>(tiles / kTilesPerBlock + 1, std::max(wave - lists, 1));
-  return {static_cast<unsigned>(lists), static_cast<unsigned>(rows)};
+  return {static_cast<unsigned>(lists), static_cast<unsigned>(rows), static_cast<unsigned>(fields.steps())};
 }
 
 template <class Rule>
-void launch(const Rule& rule, const rules::Binder& fields, rules::ViolationRecord* flag, Stream stream) {
-  const auto steps = static_cast<unsigned>(fields.steps());
-  const Blocks blocks = blocks_for(fields);
-  auto* kernel = write_kernel<Rule, false>;
+void launch_plain(const Rule& rule, Blocks blocks, rules::ViolationRecord* flag, Stream stream) {
+  launch_overlapped(write_kernel<Rule, true>, blocks.all(), stream, rule, flag, blocks.lists);
+}
+
+void launch_plain(const rules::FlashMetadata& rule, Blocks blocks, rules::ViolationRecord* flag,
+                  Stream stream) {
+  const std::optional<Shortcut> shortcut = rule.batch.size() <= kThreads ? Shortcut::of(rule) : std::nullopt;
+  if (!shortcut) return launch_plain<rules::FlashMain>(rule, blocks, flag, stream);
+  launch_overlapped(shortcut_kernel, blocks.all(), stream, *shortcut, flag, blocks.lists, rule);
+}
+
+template <class Rule>
+void launch(const Rule& rule, Blocks blocks, rules::ViolationRecord* flag, Stream stream) {
   if constexpr (Batched<Rule>) {
-    if (rule.batch.is_plain()) kernel = write_kernel<Rule, true>;
+    if (rule.batch.is_plain()) return launch_plain(rule, blocks, flag, stream);
   }
-  launch_overlapped(kernel, {dim3(blocks.lists + blocks.rows, steps), kThreads}, stream, rule, flag,
-                    blocks.lists);
+  launch_overlapped(write_kernel<Rule, false>, blocks.all(), stream, rule, flag, blocks.lists);
   if constexpr (rules::Finishing<Rule>) {
     if (!rule.needs_finish()) return;
-    launch_overlapped(finish_kernel<Rule>, {dim3(blocks.lists, steps), kThreads}, stream, rule, flag);
+    launch_overlapped(finish_kernel<Rule>, {dim3(blocks.lists, blocks.steps), kThreads}, stream, rule, flag);
   }
 }
 
@@ -78,7 +106,8 @@ void launch(const Rule& rule, const rules::Binder& fields, rules::ViolationRecor
 
 void launch_rule(const rules::Rule& rule, const rules::Binder& fields, rules::ViolationRecord* flag,
                  Stream stream) {
-  std::visit([&](const auto& alternative) { metadata::launch(alternative, fields, flag, stream); }, rule);
+  const metadata::Blocks blocks = metadata::blocks_for(fields);
+  std::visit([&](const auto& alternative) { metadata::launch(alternative, blocks, flag, stream); }, rule);
 }
 
 }  // namespace lockstep::gpu

@@ -44,9 +44,13 @@ class Team {
                          lesser(source.count - first_, kTileWidth),
                          source.input.wide,
                          to.output.wide};
-      if (copy_tile(job, translation)) return;
+      if (!copy_tile(job, translation)) check(source, translation);
+    }
+
+    /// Reports this lane's invalid slots.
+    __device__ __forceinline__ void check(const Source& source, const Translation& translation) const {
 #pragma unroll 1
-      for (int j = lane_id(); j < job.count; j += kLanes) {
+      for (int j = lane_id(); j < lesser(source.count - first_, kTileWidth); j += kLanes) {
         const Violation violation = translation.violation(source, first_ + j);
         if (violation.cause != rules::Cause::none) team_.report(violation);
       }
@@ -104,23 +108,18 @@ class Team {
     output.store(output.index(step, row, column), value);
   }
 
-  /// Brings the block's first tiles of a table to its L1 cache, from the warps that a survey needs last. The
-  /// sources hold int32.
+  /// Brings rows of int32 to the L2 cache, as far as it has room, from the warp that a survey needs last.
   template <class SourceOf>
   __device__ __forceinline__ void prefetch(int rows, SourceOf source_of) const {
-    constexpr int kThreadsPerTile = 8, kEntriesInSector = 8;
-    const int thread = static_cast<int>(threadIdx.x) - kThreads / 2;
-    if (lists_ || thread < 0) return;
-    const unsigned tile = thread / kThreadsPerTile * peers_ + following_rank();
-    const Source source = source_of(static_cast<int>(tile % rows));
-    const int stride = source.pitch == 1 ? kEntriesInSector : 1;
-    int entry = static_cast<int>(tile / rows) * kTileWidth + thread % kThreadsPerTile * stride;
-#pragma unroll
-    for (int u = 0; u < kTileWidth / kEntriesInSector / kThreadsPerTile;
-         ++u, entry += kThreadsPerTile * stride) {
-      if (entry < source.count)
-        prefetch_to_l1(static_cast<const int32_t*>(source.input.data) + source.index(entry));
-    }
+    constexpr int kRoom = 1 << 22;
+    if (warp_id() < kWarps - 1 || lists_ || step > 0) return;
+    const int row = static_cast<int>(lane_id() * peers_ + rank_);
+    if (row >= rows) return;
+    const Source source = source_of(row);
+    const auto begin =
+        reinterpret_cast<uintptr_t>(static_cast<const int32_t*>(source.input.data) + source.index(0));
+    const int count = lesser(source.count, kRoom >> (32 - __clz(rows - 1)));
+    if (count >= 8) prefetch_to_l2((begin + 15) & ~uintptr_t{15}, (count - 4) / 4 * 16);
   }
 
   /// After a failure it visits nothing, as the lengths may be anything.
@@ -154,14 +153,14 @@ class Team {
     }
   }
 
-  /// Tiles are numbered down the columns, so that `prefetch` can tell whose they are without the width.
   template <class Visit>
   __device__ __forceinline__ void table(int rows, int width, Visit visit) {
     if (lists_) return;
-    const unsigned tiles = static_cast<unsigned>(rows) * tiles_in(width);
+    const unsigned per_row = tiles_in(width);
+    const unsigned tiles = rows * per_row;
 #pragma unroll 1
     for (unsigned tile = first_tile(); tile < tiles; tile += peers_ * kWarps) {
-      visit(static_cast<int>(tile % rows), Tile(*this, static_cast<int>(tile / rows) * kTileWidth));
+      visit(static_cast<int>(tile / per_row), Tile(*this, static_cast<int>(tile % per_row) * kTileWidth));
     }
   }
 
@@ -205,8 +204,10 @@ class Team {
   }
 
   /// The block's place in the next job. It turns with every job, so that small jobs run side by side.
-  [[nodiscard]] __device__ unsigned following_rank() const { return rank_ + 1 == peers_ ? 0 : rank_ + 1; }
-  __device__ int next_rank() { return static_cast<int>(rank_ = following_rank()); }
+  __device__ int next_rank() {
+    rank_ = rank_ + 1 == peers_ ? 0 : rank_ + 1;
+    return static_cast<int>(rank_);
+  }
   __device__ int first_tile() { return warp_id() * static_cast<int>(peers_) + next_rank(); }
 
   Reporter reporter_;

@@ -65,6 +65,11 @@ struct Batch {
     return extend_lens ? static_cast<int>(extend_lens[b]) : fixed_queries();
   }
 
+  [[nodiscard]] LOCKSTEP_HD int most_queries() const { return in_graph() ? fixed_queries() : kMaxInt; }
+  [[nodiscard]] LOCKSTEP_HD int least_length() const {
+    return mode == Mode::idle || mode >= Mode::draft_decode ? 0 : 1;
+  }
+
   /// The most tokens that a history has beyond seq_lens.
   [[nodiscard]] LOCKSTEP_HD int added(int step) const {
     if (mode == Mode::verify) return draft_tokens;
@@ -91,9 +96,8 @@ struct Batch {
       const int context = requests.context;
       requests.check(team, b);
       const int source = encoder_lens ? checked_count(team, encoder_lens, b, 0, context, Cause::context) : 0;
-      const int least = mode == Mode::idle || mode >= Mode::draft_decode ? 0 : 1;
       const int tokens =
-          checked_count(team, seq_lens, b, least, context - source - added(step), Cause::context);
+          checked_count(team, seq_lens, b, least_length(), context - source - added(step), Cause::context);
       const int count = extends() ? checked_queries(team, b, tokens) : fixed_queries();
       more(b, tokens, context - source - tokens);
       sizes.lengths.add(tokens);
@@ -122,7 +126,7 @@ struct Batch {
       if (real) checked_count(team, seq_lens, b, fixed_queries(), requests.context, Cause::context);
       return fixed_queries();
     }
-    const int most = in_graph() ? fixed_queries() : kMaxInt;
+    const int most = most_queries();
     const int count = checked_count(team, extend_lens, b, 1, real ? lesser(tokens, most) : most);
     if (prefix_lens && real) checked(team, prefix_lens, b, tokens - count, tokens - count, Cause::agreement);
     return count;

@@ -42,7 +42,7 @@ Paths Paths::bind(Binder& fields, const Batch& batch) {
 }
 
 FlashMetadata FlashMetadata::bind(Binder& fields) {
-  FlashMetadata m{Batch::bind(fields)};
+  FlashMetadata m{{Batch::bind(fields)}};
   const Batch& batch = m.batch;
   const bool encodes = batch.encoder_lens.present;
   require(!(encodes && batch.mode == Mode::draft_decode && batch.branches.own_pages()),

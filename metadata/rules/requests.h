@@ -31,14 +31,15 @@ struct Requests {
     if (b == 0 && real.held) checked(team, real.held, 0, 0, size);
   }
 
-  /// A hint that the pages of each request's first `columns(b)` tokens will be copied. Nothing is checked
-  /// yet.
+  /// A hint that each request's first `columns(b)` slots will be copied. Nothing has been checked yet.
   template <class Team, class Columns>
   LOCKSTEP_HD void prefetch(Team& team, Columns columns) const {
+    constexpr int kEntriesInSector = 8;
+    if (page.value() > kEntriesInSector) return;
     team.prefetch(size, [&](int b) {
       const int64_t row = indices[b];
-      const int count = page.cover(lesser(columns(b), context));
-      return Source{req_to_token, row, 0, 0 <= row && row < req_to_token.rows ? count : 0, 0, page.value()};
+      const int count = lesser(columns(b), context);
+      return 0 <= row && row < req_to_token.rows ? Source{req_to_token, row, 0, count} : Source{};
     });
   }
 

@@ -8,7 +8,7 @@
 //   void abandon(team)           optional; on the GPU, runs in place of write if measure found a fault
 //   void prefetch(team)          optional; on the GPU, calls team.prefetch(rows, source(row)) before measure,
 //   for
-//                                the rows that write copies first
+//                                the rows that write will copy
 //
 // Every member of a team makes the same calls in the same order:
 //   survey<Sizes>(n, f(i, sizes))      tallies n items; Sizes holds only Tally members; all get the result
