@@ -63,6 +63,13 @@ struct LaneEntries {
     excess |= static_cast<unsigned>(value >> 32) | (static_cast<unsigned>(value) & 0x80000000U);
   }
 
+  [[nodiscard]] __device__ __forceinline__ unsigned largest() const {
+    unsigned top = 0;
+#pragma unroll
+    for (const int entry : entries) top = greater<unsigned>(top, entry);
+    return top;
+  }
+
   __device__ __forceinline__ void translate(const rules::Translation& translation) {
     if (translation.mapping) translation.mapping.wide ? map<int64_t>(translation) : map<int32_t>(translation);
     if (translation.page.value() == 1) return;
@@ -76,12 +83,10 @@ struct LaneEntries {
     } else if (job.from != nullptr) {
       job.wide_from ? load<int64_t>(job) : load<int32_t>(job);
     }
-    unsigned largest = 0;
-#pragma unroll
-    for (const int entry : entries) largest = greater<unsigned>(largest, entry);
+    const bool known = translation.accepts(largest());
     if constexpr (!kDense) translate(translation);
     job.wide_to ? store<int64_t>(job) : store<int32_t>(job);
-    return excess == 0 && translation.accepts(largest);
+    return known && excess == 0;
   }
 };
 
@@ -98,6 +103,21 @@ __device__ __forceinline__ bool copy_tile(const TileCopy& job, const rules::Tran
     return LaneEntries<kEntriesPerLane, true>().copy(job, translation);
   }
   return copy_any_tile(job, translation);
+}
+
+/// The same for kCount adjacent int32 slots a lane, which go to one int32 table as they are, and to another
+/// through the mapping.
+template <int kCount>
+__device__ __forceinline__ bool copy_to_both(const TileCopy& plain, const TileCopy& mapped,
+                                             const rules::Translation& translation) {
+  LaneEntries<kCount, true> slots;
+  slots.load_dense(plain);
+  LaneEntries<kCount, true> window = slots;
+  translation.mapping.wide ? window.template map<int64_t>(translation)
+                           : window.template map<int32_t>(translation);
+  window.template store<int32_t>(mapped);
+  slots.template store<int32_t>(plain);
+  return window.excess == 0 && translation.accepts(slots.largest());
 }
 
 /// The address and the size are multiples of 16.

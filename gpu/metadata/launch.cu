@@ -19,18 +19,25 @@ __device__ __noinline__ void reject(const Rule& rule, rules::ViolationRecord* fl
   if constexpr (requires { rule.abandon(team); }) rule.abandon(team);
 }
 
-/// With kPlain the compiler drops what a plain batch never runs. These kernels last a few microseconds, and
-/// much of that goes to the instructions before the first store.
-template <class Rule, bool kPlain>
-__device__ __forceinline__ void run(const Rule& given, rules::ViolationRecord* flag, unsigned list_blocks) {
-  Rule rule = given;
-  if constexpr (kPlain) rule.batch.assume_plain();
+template <class Rule>
+__device__ __forceinline__ bool try_writing(const Rule& rule, rules::ViolationRecord* flag,
+                                            unsigned list_blocks) {
   Team team(flag, list_blocks);
   if constexpr (Batched<Rule>) rule.batch.prefetch(team);
   if constexpr (requires { rule.prefetch(team); }) rule.prefetch(team);
   const auto sizes = team.measure_quietly(rule);
-  if (team.failed()) return reject(given, flag, list_blocks);
+  if (team.failed()) return false;
   rule.write(team, sizes);
+  return true;
+}
+
+/// With kPlain the compiler drops what a plain batch never runs. These kernels last a few microseconds, and
+/// much of that goes to the instructions before the first store.
+template <class Rule, bool kPlain>
+__device__ __forceinline__ void run(const Rule& given, rules::ViolationRecord* flag, unsigned list_blocks) {
+  std::conditional_t<kPlain, Rule, const Rule&> rule = given;
+  if constexpr (kPlain) rule.batch.assume_plain();
+  if (!try_writing(rule, flag, list_blocks)) reject(given, flag, list_blocks);
 }
 
 template <class Rule, bool kPlain>
@@ -42,7 +49,7 @@ __global__ void __launch_bounds__(kThreads, 1)
 
 __device__ __noinline__ void run_without_shortcut(const rules::FlashMain& rule, rules::ViolationRecord* flag,
                                                   unsigned list_blocks) {
-  run<rules::FlashMain, true>(rule, flag, list_blocks);
+  run<rules::FlashMain, false>(rule, flag, list_blocks);
 }
 
 __global__ void __launch_bounds__(kThreads, 1)

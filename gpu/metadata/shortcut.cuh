@@ -8,12 +8,13 @@ namespace lockstep::gpu::metadata {
 
 /// Reports a tile's invalid slots, unless they are leftovers.
 inline __device__ __noinline__ void check_tile(const rules::FlashMain& rule, rules::ViolationRecord* flag,
-                                               int b, int first, int width, rules::Pool pool) {
+                                               int b, int first, int width) {
   const rules::Batch& batch = rule.batch;
   Team team(flag, 0);
-  Team::Tile(team, first)
-      .check(batch.pages(b, batch.length(b) + batch.added(team.step), width),
-             batch.requests.into(pool, batch.requests.page));
+  const Team::Tile tile(team, first);
+  const Source pages = batch.pages(b, batch.length(b) + batch.added(team.step), width);
+  tile.check(pages, batch.requests.into(rules::Pool::full));
+  if (rule.swa_page_table) tile.check(pages, batch.requests.into(rules::Pool::window));
 }
 
 class ShortcutGrid {
@@ -32,9 +33,7 @@ class ShortcutGrid {
     if (longest > s_.most_keys) return false;
     if (blockIdx.x >= list_blocks_) {
       const int width = s_.to_page.page.cover(static_cast<int>(longest));
-      // Scattered reads of the mapping go first, while less else competes with it for the L2 cache.
-      if (s_.to_window_page.mapping) write_table<rules::Pool::window>(rows, width);
-      write_table<rules::Pool::full>(rows, width);
+      s_.to_window_page.mapping ? write_both_tables(rows, width) : write_table(rows, width);
     } else if (blockIdx.x == 0) {
       write_lists(own, longest, block_max(own.counted_queries, maxima[1]));
     }
@@ -94,31 +93,58 @@ class ShortcutGrid {
     *row_of(s_.max_seq_len_q) = static_cast<int>(most_queries);
   }
 
-  /// Tiles are numbered down the columns, so that the divisor is one that the host knows.
-  template <rules::Pool kPool>
-  __device__ __forceinline__ void write_table(const unsigned* rows, int width) const {
-    constexpr bool kFull = kPool == rules::Pool::full;
-    const Translation translation =
-        kFull ? Translation{s_.to_page.slots, s_.to_page.page} : s_.to_window_page;
+  /// Calls visit(b, first) for the warp's runs of kWidth entries. They are numbered down the columns, so that
+  /// the divisor is one that the host knows.
+  template <int kWidth, class Visit>
+  __device__ __forceinline__ void for_runs(int width, Visit visit) const {
     const unsigned peers = gridDim.x - list_blocks_;
-    const unsigned pitch = s_.to_page.page.value();
 #pragma unroll 1
-    for (unsigned tile = warp_id() * peers + blockIdx.x - list_blocks_;; tile += peers * kWarps) {
-      const int column = s_.size.divide(static_cast<int>(tile));
-      const unsigned b = tile - column * size();
-      if (static_cast<unsigned>(column) >= ceil_div<unsigned>(width, kTileWidth)) return;
-      const int first = column * kTileWidth;
-      const int* from = s_.req_to_token + (uint64_t{rows[b]} * s_.table_stride + first * pitch);
-      __builtin_assume(from != nullptr);
-      const TileCopy job{
-          reinterpret_cast<const char*>(from),
-          reinterpret_cast<char*>(row_of(kFull ? s_.page_table : s_.swa_page_table, b) + first),
-          pitch * 4,
-          lesser(width - first, kTileWidth),
-          false,
-          false};
-      if (!copy_tile(job, translation)) check_tile(rule_, flag_, static_cast<int>(b), first, width, kPool);
+    for (unsigned run = warp_id() * peers + blockIdx.x - list_blocks_;; run += peers * kWarps) {
+      const unsigned column = s_.size.divide(static_cast<int>(run));
+      if (column >= ceil_div<unsigned>(width, kWidth)) return;
+      visit(run - column * size(), static_cast<int>(column) * kWidth);
     }
+  }
+
+  __device__ __forceinline__ TileCopy job(const Shortcut::Target& table, const unsigned* rows, unsigned b,
+                                          int first, int width) const {
+    const unsigned pitch = s_.to_page.page.value();
+    const int* from = s_.req_to_token + (uint64_t{rows[b]} * s_.table_stride + first * pitch);
+    __builtin_assume(from != nullptr);
+    return {reinterpret_cast<const char*>(from),
+            reinterpret_cast<char*>(row_of(table, b) + first),
+            pitch * 4,
+            lesser(width - first, kTileWidth),
+            false,
+            false};
+  }
+
+  __device__ __forceinline__ void write_table(const unsigned* rows, int width) const {
+    for_runs<kTileWidth>(width, [&](unsigned b, int first) {
+      if (!copy_tile(job(s_.page_table, rows, b, first, width), {s_.to_page.slots, s_.to_page.page}))
+        check_tile(rule_, flag_, b, first, width);
+    });
+  }
+
+  /// Scattered reads of the mapping are faster if a warp has made all of them before it stores.
+  __device__ __forceinline__ void write_both_tables(const unsigned* rows, int width) const {
+    constexpr int kTiles = 2;
+    for_runs<kTiles * kTileWidth>(width, [&](unsigned b, int begin) {
+      const int count = lesser(width - begin, kTiles * kTileWidth);
+      const bool dense = count == kTiles * kTileWidth && s_.to_page.page.value() == 1;
+      if (dense && copy_to_both<kTiles * kEntriesPerLane>(job(s_.page_table, rows, b, begin, width),
+                                                          job(s_.swa_page_table, rows, b, begin, width),
+                                                          s_.to_window_page))
+        return;
+#pragma unroll 1
+      for (int done = 0; done < count; done += kTileWidth) {
+        const int first = begin + done;
+        const bool valid =
+            !dense && (copy_any_tile(job(s_.page_table, rows, b, first, width), s_.to_page) &
+                       copy_any_tile(job(s_.swa_page_table, rows, b, first, width), s_.to_window_page));
+        if (!valid) check_tile(rule_, flag_, b, first, width);
+      }
+    });
   }
 
   const Shortcut& s_;
