@@ -1,5 +1,4 @@
-// One warp's copy of a tile of indices. All but plain, full tiles share one function, which keeps kernels
-// small.
+// One warp's copy of a tile of indices. All but dense tiles share one function, which keeps kernels small.
 #pragma once
 
 #include "gpu/metadata/block.cuh"
@@ -33,7 +32,7 @@ struct LaneEntries {
     }
   }
 
-  /// For a full tile of adjacent int32 entries, whose addresses differ by constants.
+  /// The addresses differ by constants.
   __device__ __forceinline__ void load_dense(const TileCopy& job) {
     const int* from = reinterpret_cast<const int*>(job.from) + lane_id();
 #pragma unroll
@@ -41,7 +40,7 @@ struct LaneEntries {
   }
 
   template <class Entry>
-  __device__ __forceinline__ void map(const rules::Translation& translation) {
+  __device__ __forceinline__ void map_from(const rules::Translation& translation) {
     __builtin_assume(__isGlobal(translation.mapping.data));
 #pragma unroll
     for (int u = 0; u < kCount; ++u) set(u, int64_t{translation.mapped_as<Entry>(entries[u])});
@@ -70,8 +69,12 @@ struct LaneEntries {
     return top;
   }
 
+  __device__ __forceinline__ void map(const rules::Translation& translation) {
+    translation.mapping.wide ? map_from<int64_t>(translation) : map_from<int32_t>(translation);
+  }
+
   __device__ __forceinline__ void translate(const rules::Translation& translation) {
-    if (translation.mapping) translation.mapping.wide ? map<int64_t>(translation) : map<int32_t>(translation);
+    if (translation.mapping) map(translation);
     if (translation.page.value() == 1) return;
 #pragma unroll
     for (int& entry : entries) entry = translation.page_of(entry);
@@ -96,28 +99,31 @@ inline __device__ __noinline__ bool copy_any_tile(const TileCopy job, const rule
   return LaneEntries<kEntriesPerLane>().copy(job, translation);
 }
 
+/// A full tile of adjacent int32 entries, which are copied as they are.
+__device__ __forceinline__ bool is_dense(const TileCopy& job, const rules::Translation& translation) {
+  return job.count == kTileWidth && job.from != nullptr && !job.wide_from && job.pitch == 4 &&
+         !translation.mapping && translation.page.value() == 1;
+}
+
 /// False if one of this lane's entries is no valid slot, which may or may not be a leftover.
 __device__ __forceinline__ bool copy_tile(const TileCopy& job, const rules::Translation& translation) {
-  const bool dense = job.count == kTileWidth && job.from != nullptr && !job.wide_from && job.pitch == 4;
-  if (dense && !translation.mapping && translation.page.value() == 1) {
-    return LaneEntries<kEntriesPerLane, true>().copy(job, translation);
-  }
+  if (is_dense(job, translation)) return LaneEntries<kEntriesPerLane, true>().copy(job, translation);
   return copy_any_tile(job, translation);
 }
 
-/// The same for kCount adjacent int32 slots a lane, which go to one int32 table as they are, and to another
-/// through the mapping.
-template <int kCount>
-__device__ __forceinline__ bool copy_to_both(const TileCopy& plain, const TileCopy& mapped,
-                                             const rules::Translation& translation) {
-  LaneEntries<kCount, true> slots;
-  slots.load_dense(plain);
-  LaneEntries<kCount, true> window = slots;
-  translation.mapping.wide ? window.template map<int64_t>(translation)
-                           : window.template map<int32_t>(translation);
-  window.template store<int32_t>(mapped);
-  slots.template store<int32_t>(plain);
-  return window.excess == 0 && translation.accepts(slots.largest());
+/// The same for two jobs that differ only in where they write int32. The second has a mapping.
+__device__ __forceinline__ bool copy_tile_twice(const TileCopy& job, const rules::Translation& translation,
+                                                const TileCopy& mapped_job,
+                                                const rules::Translation& mapping) {
+  if (!is_dense(job, translation))
+    return copy_any_tile(job, translation) & copy_any_tile(mapped_job, mapping);
+  LaneEntries<kEntriesPerLane, true> slots;
+  slots.load_dense(job);
+  LaneEntries<kEntriesPerLane, true> mapped = slots;
+  mapped.map(mapping);
+  mapped.store<int32_t>(mapped_job);
+  slots.store<int32_t>(job);
+  return mapped.excess == 0 && mapping.accepts(slots.largest());
 }
 
 /// The address and the size are multiples of 16.

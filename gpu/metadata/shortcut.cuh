@@ -33,7 +33,7 @@ class ShortcutGrid {
     if (longest > s_.most_keys) return false;
     if (blockIdx.x >= list_blocks_) {
       const int width = s_.to_page.page.cover(static_cast<int>(longest));
-      s_.to_window_page.mapping ? write_both_tables(rows, width) : write_table(rows, width);
+      s_.to_window_page.mapping ? write_tables<true>(rows, width) : write_tables<false>(rows, width);
     } else if (blockIdx.x == 0) {
       write_lists(own, longest, block_max(own.counted_queries, maxima[1]));
     }
@@ -93,58 +93,34 @@ class ShortcutGrid {
     *row_of(s_.max_seq_len_q) = static_cast<int>(most_queries);
   }
 
-  /// Calls visit(b, first) for the warp's runs of kWidth entries. They are numbered down the columns, so that
-  /// the divisor is one that the host knows.
-  template <int kWidth, class Visit>
-  __device__ __forceinline__ void for_runs(int width, Visit visit) const {
+  /// Tiles are numbered down the columns, so that the divisor is one that the host knows.
+  template <bool kMapped>
+  __device__ __forceinline__ void write_tables(const unsigned* rows, int width) const {
     const unsigned peers = gridDim.x - list_blocks_;
-#pragma unroll 1
-    for (unsigned run = warp_id() * peers + blockIdx.x - list_blocks_;; run += peers * kWarps) {
-      const unsigned column = s_.size.divide(static_cast<int>(run));
-      if (column >= ceil_div<unsigned>(width, kWidth)) return;
-      visit(run - column * size(), static_cast<int>(column) * kWidth);
-    }
-  }
-
-  __device__ __forceinline__ TileCopy job(const Shortcut::Target& table, const unsigned* rows, unsigned b,
-                                          int first, int width) const {
     const unsigned pitch = s_.to_page.page.value();
-    const int* from = s_.req_to_token + (uint64_t{rows[b]} * s_.table_stride + first * pitch);
-    __builtin_assume(from != nullptr);
-    return {reinterpret_cast<const char*>(from),
-            reinterpret_cast<char*>(row_of(table, b) + first),
-            pitch * 4,
-            lesser(width - first, kTileWidth),
-            false,
-            false};
-  }
-
-  __device__ __forceinline__ void write_table(const unsigned* rows, int width) const {
-    for_runs<kTileWidth>(width, [&](unsigned b, int first) {
-      if (!copy_tile(job(s_.page_table, rows, b, first, width), {s_.to_page.slots, s_.to_page.page}))
-        check_tile(rule_, flag_, b, first, width);
-    });
-  }
-
-  /// Scattered reads of the mapping are faster if a warp has made all of them before it stores.
-  __device__ __forceinline__ void write_both_tables(const unsigned* rows, int width) const {
-    constexpr int kTiles = 2;
-    for_runs<kTiles * kTileWidth>(width, [&](unsigned b, int begin) {
-      const int count = lesser(width - begin, kTiles * kTileWidth);
-      const bool dense = count == kTiles * kTileWidth && s_.to_page.page.value() == 1;
-      if (dense && copy_to_both<kTiles * kEntriesPerLane>(job(s_.page_table, rows, b, begin, width),
-                                                          job(s_.swa_page_table, rows, b, begin, width),
-                                                          s_.to_window_page))
-        return;
+    const Translation to_page{s_.to_page.slots,
+                              s_.to_page.page};  // The compiler sees that it has no mapping.
 #pragma unroll 1
-      for (int done = 0; done < count; done += kTileWidth) {
-        const int first = begin + done;
-        const bool valid =
-            !dense && (copy_any_tile(job(s_.page_table, rows, b, first, width), s_.to_page) &
-                       copy_any_tile(job(s_.swa_page_table, rows, b, first, width), s_.to_window_page));
-        if (!valid) check_tile(rule_, flag_, b, first, width);
-      }
-    });
+    for (unsigned tile = warp_id() * peers + blockIdx.x - list_blocks_;; tile += peers * kWarps) {
+      const unsigned column = s_.size.divide(static_cast<int>(tile));
+      if (column >= ceil_div<unsigned>(width, kTileWidth)) return;
+      const unsigned b = tile - column * size();
+      const int first = static_cast<int>(column) * kTileWidth;
+      const int* from = s_.req_to_token + (uint64_t{rows[b]} * s_.table_stride + first * pitch);
+      __builtin_assume(from != nullptr);
+      const auto job = [&](const Shortcut::Target& table) {
+        return TileCopy{reinterpret_cast<const char*>(from),
+                        reinterpret_cast<char*>(row_of(table, b) + first),
+                        pitch * 4,
+                        lesser(width - first, kTileWidth),
+                        false,
+                        false};
+      };
+      const bool valid =
+          kMapped ? copy_tile_twice(job(s_.page_table), to_page, job(s_.swa_page_table), s_.to_window_page)
+                  : copy_tile(job(s_.page_table), to_page);
+      if (!valid) check_tile(rule_, flag_, static_cast<int>(b), first, width);
+    }
   }
 
   const Shortcut& s_;

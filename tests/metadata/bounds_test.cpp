@@ -105,6 +105,27 @@ DEVICE_TEST_CASE("request indices and the number of real requests have bounds", 
   }
 }
 
+DEVICE_TEST_CASE("a bad slot in a full tile is named, unless it is a leftover", "[metadata]") {
+  const auto run = [&](int row, int64_t slot, const Fields& changes) {
+    std::vector<Values> rows(2, run_of(16, kContext));
+    rows[row][600] = slot;
+    Fields batch = with(pair_in("DECODE", {{"num_slots", 3000}}), changes);
+    allocate_outputs("fa_metadata", batch, Device::cpu);
+    const Fields placed = to_device(device, with(batch, {{"req_to_token", matrix_of(rows)}}));
+    const ErrorFlag flag(device);
+    run_transform("fa_metadata", placed, flag);
+    flag.check();
+  };
+  Values mapping = run_of(100, 2000);
+  mapping[1999] = -1;
+  const Fields mapped{{"full_to_swa_index_mapping", index_tensor(mapping)}};
+  for (const auto& [slot, changes] : {std::pair{-1, Fields{}}, {3000, {}}, {2000, mapped}, {1999, mapped}}) {
+    CHECK_NOTHROW(run(1, slot, changes));
+    check_refused([&, slot = slot, &changes = changes] { run(0, slot, changes); },
+                  fmt::format("req_to_token[0][600] is {}", slot));
+  }
+}
+
 DEVICE_TEST_CASE("any size and layout of a plain batch gives the same metadata", "[metadata]") {
   for (const int size : {511, 512, 513}) {
     const Fields many = pair_in("DECODE", {{"req_pool_indices", index_tensor(Values(size, 1))},
