@@ -6,9 +6,8 @@
 //   void write(team, sizes)      runs only if measure found nothing wrong
 //   void finish(team)            optional; runs after all of write if needs_finish(), and may read outputs
 //   void abandon(team)           optional; on the GPU, runs in place of write if measure found a fault
-//   void prefetch(team)          optional; on the GPU, calls team.prefetch(rows, source(row)) before measure,
-//   for
-//                                the rows that write will copy
+//   void prefetch(team)          optional; on the GPU, runs before measure and names the rows that write will
+//                                copy, with team.prefetch(rows, source(row)). A Batch member does so itself
 //
 // Every member of a team makes the same calls in the same order:
 //   survey<Sizes>(n, f(i, sizes))      tallies n items; Sizes holds only Tally members; all get the result

@@ -74,8 +74,7 @@ struct Upcoming {
 };
 
 /// c[row][column] += sum over k of a[row][first_k + k] * b[k][column], as a chain of steps in rising k, for
-/// `rows` of a and c. Rows of c are `c_stride` >= b.columns apart. `upcoming` is fetched a little at a time
-/// meanwhile.
+/// `rows` of a and c. Rows of c are `c_stride` >= b.columns apart. It prefetches `upcoming` as it goes.
 void multiply(const LeftOperand& a, Range rows, const RightOperand& b, float* c, int c_stride,
               int first_k = 0, const Upcoming& upcoming = {});
 
