@@ -129,7 +129,7 @@ std::vector<OracleQuery> listed_queries(const AttentionArgs& args) {
   return queries;
 }
 
-double relative_rms_error(const Tensor& actual, const Tensor& expected) {
+double relative_rms_error(const Tensor& actual, const Tensor& expected, double least_rms) {
   const int64_t count = expected.elements();
   require(actual.elements() == count, "the result has {} elements, but the oracle's has {}",
           actual.elements(), count);
@@ -142,7 +142,8 @@ double relative_rms_error(const Tensor& actual, const Tensor& expected) {
     error += std::pow(load_float(packed.dtype, packed.data, i) - wanted, 2);
     size += wanted * wanted;
   }
-  return error == 0 ? 0 : std::sqrt(error / size);
+  return error == 0 ? 0
+                    : std::sqrt(error / std::max(size, static_cast<double>(count) * least_rms * least_rms));
 }
 
 }  // namespace lockstep::reference

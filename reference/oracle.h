@@ -27,6 +27,7 @@ OracleResult oracle_attention(const AttentionArgs& args, std::span<const OracleQ
 std::vector<OracleQuery> listed_queries(const AttentionArgs& args);
 
 /// rms(actual - expected) / rms(expected), for a host tensor of any floating type against a float64 one.
-double relative_rms_error(const Tensor& actual, const Tensor& expected);
+/// The divisor is at least `least_rms`.
+double relative_rms_error(const Tensor& actual, const Tensor& expected, double least_rms = 0);
 
 }  // namespace lockstep::reference

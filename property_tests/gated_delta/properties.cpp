@@ -1,4 +1,6 @@
 // The gated delta rule's properties, for each of its two forms.
+#include <cmath>
+
 #include "backend/gated_delta/gated_delta.h"
 #include "property_tests/gated_delta/recipe.h"
 #include "property_tests/same_bits.h"
@@ -40,8 +42,12 @@ void near_float64(Trial& trial) {
   const double rounding = recipe.type == DType::bf16 ? 0x1p-8 : (recipe.type == DType::f16 ? 0x1p-11 : 0);
   // Keys that are alike make the chunked form's sums cancel, above all when beta is near 2.
   const double chunked_bound = (recipe.likeness > 0 ? 8 : 3) * (recipe.allow_neg_eigval ? 4 : 1) * rounding;
-  const double o_error = lockstep::reference::relative_rms_error(actual.o, exact.o);
-  const double state_error = lockstep::reference::relative_rms_error(actual.final_state, exact.final_state);
+  // A few tokens' results may be tiny by chance, through cancellation or a weak write. Their error is not.
+  const double least_state = 0.25 / std::sqrt(recipe.dk);
+  const double least_o = least_state * std::abs(describe(args).scale);
+  const double o_error = lockstep::reference::relative_rms_error(actual.o, exact.o, least_o);
+  const double state_error =
+      lockstep::reference::relative_rms_error(actual.final_state, exact.final_state, least_state);
   expect(o_error <= (kForm == Form::chunked ? chunked_bound : rounding + 1e-4), "o is off by {}", o_error);
   expect(state_error <= (kForm == Form::chunked ? chunked_bound : 1e-5), "the state is off by {}",
          state_error);

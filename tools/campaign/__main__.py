@@ -23,6 +23,7 @@ SANITIZED_TESTS = {
     "bf16": "every bf16 attention kernel*",
     "fp16": "every fp16 attention kernel*",
     "delta": "every gated delta kernel*",
+    "plain": "any size and layout of a plain batch*",
     "moves": "an accepted path moves*",
 }
 SANITIZED_PROPERTIES = {

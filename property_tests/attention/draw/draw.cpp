@@ -134,6 +134,7 @@ Layout draw_layout(Trial& trial, const Variants& v) {
   Layout layout{.page_size = draw_page_size(trial, v.contains("odd-pages")),
                 .seed = trial.rng("layout").next(),
                 .wild_entries = v.contains("poison"),
+                .spoil_hidden = v.contains("poison"),
                 .shared_pages = v.contains("shared-pages"),
                 .joined = v.contains("mla-joined"),
                 .leftpad = v.contains("leftpad"),

@@ -50,6 +50,7 @@ void change_layout(Trial& trial, const Variants& allowed, Scenario& s) {
 
 void poison_unused_slots(Trial& trial, const Variants& /*allowed*/, Scenario& s) {
   s.layout.filler = trial.pick("filler", {Filler::nan, Filler::infinity});
+  s.layout.spoil_hidden = true;
 }
 
 void change_schedule(Trial& trial, const Variants& allowed, Scenario& s) {

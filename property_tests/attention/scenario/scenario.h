@@ -58,6 +58,7 @@ struct Layout {
   uint64_t seed = 0;  ///< Of the placement, the padding and the strides.
   Filler filler = Filler::zero;
   bool wild_entries = false;  ///< Table entries that no query needs point outside the cache.
+  bool spoil_hidden = false;  ///< A key that a custom mask hides from every query is NaN.
   bool shared_pages = false;  ///< Pages with the same tokens are stored once.
   bool joined = false;        ///< MLA's two parts are one tensor.
   bool leftpad = false, batch_index = false;

@@ -91,14 +91,11 @@ Sight sight_of(const Scenario& scenario, const Request& request, int query) {
 
 std::vector<Token> needed_keys(const Scenario& scenario, const Request& request) {
   std::vector<Token> needed(request.keys.size(), kUnused);
-  if (scenario.has_mask() && !request.queries.empty()) {
-    // A key that only the mask hides is still part of the request.
-    for (int j = 0; j < std::ssize(needed); ++j) {
-      const int position = request.first_key + j;
-      if (position >= request.first_query() || in_reach(scenario, request.first_query(), position))
-        needed[j] = request.keys[j];
-    }
-    return needed;
+  // A key that only the mask hides is still part of the request, and needs a valid slot.
+  for (int j = 0; j < std::ssize(needed) && scenario.has_mask() && !request.queries.empty(); ++j) {
+    const int position = request.first_key + j;
+    if (position >= request.first_query() || in_reach(scenario, request.first_query(), position))
+      needed[j] = scenario.layout.spoil_hidden ? kNotFinite : request.keys[j];
   }
   for (int query = 0; query < std::ssize(request.queries); ++query) {
     for (const int key : sight_of(scenario, request, query).keys) needed[key] = request.keys[key];
