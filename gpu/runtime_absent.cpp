@@ -1,4 +1,5 @@
 // gpu/runtime.h in a build without the CUDA toolkit.
+#include "gpu/requirements.h"
 #include "gpu/runtime.h"
 #include "metadata/error.h"
 
@@ -10,7 +11,8 @@ namespace {
 }  // namespace
 
 const std::string& unusable_reason() {
-  static const std::string reason = "no CUDA device: this build has no kernels; build with nvcc on PATH";
+  static const std::string reason =
+      fmt::format("{}: this build has no kernels; build with nvcc on PATH", kNoDevice);
   return reason;
 }
 

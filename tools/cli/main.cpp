@@ -3,6 +3,7 @@
 #include <map>
 
 #include "backend/device.h"
+#include "gpu/requirements.h"
 #include "reference/arithmetic.h"
 #include "tools/cli/command.h"
 
@@ -34,6 +35,8 @@ CLI::App* add_subcommand(CLI::App& app, std::map<std::string, CLI::App*>& groups
 }
 
 Device chosen_device(const std::string& name) {
+  if (name.empty() && !gpu::available() && !gpu::unusable_reason().starts_with(gpu::kNoDevice))
+    fmt::print(stderr, "lockstep: the CPU is used, because {}\n", gpu::unusable_reason());
   if (name.empty()) return default_device();
   if (name == "cpu") return Device::cpu;
   gpu::device_info();

@@ -13,6 +13,7 @@ void for_each_line(const std::string& path,
                    const std::function<void(const std::string& line, const std::string& place)>& visit) {
   const std::unique_ptr<FILE, int (*)(FILE*)> opened(path == "-" ? nullptr : std::fopen(path.c_str(), "rb"),
                                                      std::fclose);
+  constexpr size_t kLongLineBytes = size_t{16} << 20;
   FILE* file = path == "-" ? stdin : opened.get();
   std::string line;
   int64_t number = 1;
@@ -25,6 +26,7 @@ void for_each_line(const std::string& path,
       const std::string_view part = rest.substr(0, rest.find('\n'));
       require(line.size() + part.size() <= kMaxLineBytes, "{}:{}: the line is longer than the limit, {} MiB",
               path, number, kMaxLineBytes >> 20);
+      if (line.size() > kLongLineBytes) line.reserve(kMaxLineBytes);  // Growing it would copy it many times.
       line += part;
       if (part.size() == rest.size()) break;
       rest.remove_prefix(part.size() + 1);
