@@ -17,7 +17,8 @@ inline constexpr int kArithmeticVersion = 1;
 enum class HeadClass : uint8_t { h64, h128, h192, h256, latent };
 
 struct HeadShape {
-  int key_width, value_width, block, segment;
+  int key_width, value_width;
+  int block, segment, per_size = 64;  ///< See Grid.
 };
 
 LOCKSTEP_HD constexpr HeadShape shape_of(HeadClass head_class) {
@@ -31,7 +32,7 @@ LOCKSTEP_HD constexpr HeadShape shape_of(HeadClass head_class) {
     case HeadClass::h256:
       return {256, 256, 64, 1024};
     default:
-      return {kMaxLatentSize + kMaxRotarySize, kMaxLatentSize, 64, 512};
+      return {kMaxLatentSize + kMaxRotarySize, kMaxLatentSize, 64, 512, 32};
   }
 }
 
@@ -44,7 +45,7 @@ LOCKSTEP_HD HeadClass head_class_of(const AttentionProblem& p) {
 
 LOCKSTEP_HD Grid grid_of(const AttentionProblem& p) {
   const HeadShape shape = shape_of(head_class_of(p));
-  return {shape.block, shape.segment, p.chunk};
+  return {shape.block, shape.segment, shape.per_size, p.chunk};
 }
 
 /// A row's base-2 logit is `factor * score(q . k)`, and `factor` is positive.

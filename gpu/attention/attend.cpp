@@ -1,5 +1,6 @@
 #include "gpu/attention/attend.h"
 
+#include "gpu/attention/decode/launch.h"
 #include "gpu/attention/geometry.h"
 #include "gpu/attention/tensor_map.h"
 #include "metadata/attention/workspace.h"
@@ -13,6 +14,9 @@ static_assert(2 * geometry_of(HeadClass::latent).folded_bytes() <= kFoldedBytesP
 
 /// The keys and values that concurrent tiles should share, out of an L2 cache of 50 MiB.
 constexpr int kCachedBytes = 24 << 20;
+
+/// The pool is addressed by 31-bit offsets.
+constexpr int64_t kMaxPoolBytes = int64_t{1} << 31;
 
 void require_aligned(const Vectors& vectors, const char* name) {
   const int unit = 8 * size_of(vectors.dtype);
@@ -62,27 +66,50 @@ void divide_workspace(Params& params, const Tensor& workspace, int value_width) 
   params.folded = reinterpret_cast<float4*>(base + kWorkspaceHeaderBytes);
   if (most_segments(params.problem, params.policy.grid) <= 1) return;
   const int64_t slots =
-      lesser<int64_t>((workspace.bytes() - kMinWorkspaceBytes) / slot_bytes(value_width), 1 << 23) / 4 * 4;
+      lesser(workspace.bytes() - kMinWorkspaceBytes, kMaxPoolBytes) / slot_bytes(value_width) / 4 * 4;
   params.policy.pool_slots = static_cast<int>(slots);
   params.pool.outputs = reinterpret_cast<float*>(base + kMinWorkspaceBytes);
   params.pool.rows = reinterpret_cast<SplitRow*>(params.pool.outputs + slots * value_width);
   params.pool.normalisers = reinterpret_cast<Normaliser*>(params.pool.rows + slots / 2);
 }
 
+template <HeadClass kClass, DType kType>
+void launch(bool decodes, const Params& params, Stream stream) {
+  if constexpr (most_decode_rows(kClass) > 0) {
+    if (decodes) return launch_decode<kClass, kType>(params, stream);
+  }
+  launch_attend<kClass, kType>(params, stream);
+}
+
 template <DType kType>
-void launch(HeadClass head_class, const Params& params, Stream stream) {
+void launch(HeadClass head_class, bool decodes, const Params& params, Stream stream) {
   switch (head_class) {
     case HeadClass::h64:
-      return launch_attend<HeadClass::h64, kType>(params, stream);
+      return launch<HeadClass::h64, kType>(decodes, params, stream);
     case HeadClass::h128:
-      return launch_attend<HeadClass::h128, kType>(params, stream);
+      return launch<HeadClass::h128, kType>(decodes, params, stream);
     case HeadClass::h192:
-      return launch_attend<HeadClass::h192, kType>(params, stream);
+      return launch<HeadClass::h192, kType>(decodes, params, stream);
     case HeadClass::h256:
-      return launch_attend<HeadClass::h256, kType>(params, stream);
+      return launch<HeadClass::h256, kType>(decodes, params, stream);
     case HeadClass::latent:
-      return launch_attend<HeadClass::latent, kType>(params, stream);
+      return launch<HeadClass::latent, kType>(decodes, params, stream);
   }
+}
+
+/// Whether the decode kernel takes a call with this many rows for each KV head.
+bool is_decode(const Params& params, int64_t rows) {
+  const AttentionProblem& p = params.problem;
+  return rows <= most_decode_rows(head_class_of(p)) && !p.tail_lens && !p.mask_indptr &&
+         params.k_strides.regular && params.v_strides.regular;
+}
+
+void fit_to_decode(Params& params, int64_t rows) {
+  const AttentionProblem& p = params.problem;
+  const HeadClass head_class = head_class_of(p);
+  const int fewest = fewest_decode_rows(head_class, p.k.dtype);
+  params.policy.tile_rows = rows <= fewest ? fewest : most_decode_rows(head_class);
+  params.pool.order = p.k.dtype == DType::e4m3 ? PoolOrder::plain : PoolOrder::by_columns;
 }
 
 }  // namespace
@@ -123,8 +150,14 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   params.key_policy = read_once ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal;
   params.ordinary = is_ordinary(p, params.policy);
 
-  (p.compute_type == DType::bf16 ? launch<DType::bf16> : launch<DType::f16>)(head_class, params, stream);
-  if (params.policy.pool_slots > 0) launch_combine(params, stream);
+  const bool decodes = is_decode(params, rows);
+  if (decodes) fit_to_decode(params, rows);
+  if (p.compute_type == DType::bf16) {
+    launch<DType::bf16>(head_class, decodes, params, stream);
+  } else {
+    launch<DType::f16>(head_class, decodes, params, stream);
+  }
+  if (params.policy.pool_slots > 0) launch_combine(params, decodes && !geometry.latent, stream);
 }
 
 uint32_t take_faults(const Tensor& workspace) {

@@ -2,11 +2,13 @@
 #include "gpu/attention/item.cuh"
 #include "gpu/overlapped_launch.cuh"
 #include "gpu/ptx/convert.cuh"
+#include "gpu/ptx/copy.cuh"
 
 namespace lockstep::gpu::attention {
 namespace {
 
-constexpr int kCombineThreads = 128;
+constexpr int kCombineWarps = 4;
+constexpr int kCombineThreads = 32 * kCombineWarps;
 
 struct CombineParams {
   AttentionProblem problem;
@@ -22,13 +24,17 @@ class RowFolder {
   __device__ __forceinline__ RowFolder(const CombineParams& params, const SplitRow& row, int first_index)
       : params_(params), row_(row), index_(first_index + threadIdx.x % 32 * kColumns) {}
 
+  /// Two batches are in flight.
   __device__ __forceinline__ void run() {
-    Batch next = read(0);
+    Batch even = read(0);
 #pragma unroll 1
-    for (int first = 0; first < row_.parts; first += kParts) {
-      const Batch batch = next;
-      if (first + kParts < row_.parts) next = read(first + kParts);
-      fold(batch);
+    for (int first = 0; first < row_.parts; first += 2 * kParts) {
+      Batch odd;
+      if (first + kParts < row_.parts) odd = read(first + kParts);
+      fold(even, row_.parts - first);
+      if (first + kParts >= row_.parts) break;
+      if (first + 2 * kParts < row_.parts) even = read(first + 2 * kParts);
+      fold(odd, row_.parts - first - kParts);
     }
     write();
   }
@@ -38,44 +44,59 @@ class RowFolder {
     float values[kColumns];
   };
 
-  /// Lane n has part n's normaliser. Parts past the last are empty.
+  struct alignas(16) Factors {
+    Fold fold;
+    float sum;
+  };
+
+  static constexpr int kAtOnce = kParts / 4;
+
+  /// Lane n has part n's normaliser.
   struct Batch {
     Normaliser normaliser;
     Columns parts[kParts];
   };
 
   [[nodiscard]] __device__ __forceinline__ Batch read(int first) const {
-    Batch batch{};
+    Batch batch;
     const int lane = threadIdx.x % 32;
     const int slot = row_.first_slot + first * row_.slot_stride;
-    if (lane < kParts && first + lane < row_.parts)
-      batch.normaliser = params_.pool.normalisers[slot + lane * row_.slot_stride];
-    const float* from = params_.pool.outputs + int64_t{slot} * params_.slot_width + index_;
-    const int64_t stride = int64_t{row_.slot_stride} * params_.slot_width;
-    const int count = index_ < params_.slot_width ? row_.parts - first : 0;
+    const int count = lesser(row_.parts - first, kParts);
+    if (lane < count) batch.normaliser = params_.pool.normalisers[slot + lane * row_.slot_stride];
+    const auto* from = reinterpret_cast<const char*>(params_.pool.outputs + slot * params_.slot_width +
+                                                     (index_ < params_.slot_width ? index_ : 0));
+    const uint32_t part_bytes = row_.slot_stride * params_.slot_width * 4U;
 #pragma unroll
     for (int n = 0; n < kParts; ++n) {
-      if (n < count) batch.parts[n] = *reinterpret_cast<const Columns*>(from + n * stride);
+      if (n % kAtOnce == 0 && n >= count) break;
+      const char* part = ptx::indexed(from, lesser(n, count - 1), part_bytes);
+      __builtin_assume(__isGlobal(part));
+      batch.parts[n] = *reinterpret_cast<const Columns*>(part);
     }
     return batch;
   }
 
   /// A part's factors depend only on the maxima, so the lanes work them out side by side.
-  __device__ __forceinline__ void fold(const Batch& batch) {
+  __device__ __forceinline__ void fold(const Batch& batch, int count) {
     float through = fmaxf(total_.maximum, batch.normaliser.maximum);
 #pragma unroll
     for (int distance = 1; distance < kParts; distance *= 2)
       through = fmaxf(through, __shfl_up_sync(kAllLanes, through, distance));
     const float before = __shfl_up_sync(kAllLanes, through, 1);
     Normaliser earlier{threadIdx.x % 32 == 0 ? total_.maximum : before};
-    const Fold own = fold_into(earlier, batch.normaliser);
+    __shared__ Factors factors[kCombineThreads];
+    __syncwarp();
+    factors[threadIdx.x] = {fold_into(earlier, batch.normaliser), batch.normaliser.sum};
+    __syncwarp();
     total_.maximum = __shfl_sync(kAllLanes, through, kParts - 1);
 #pragma unroll
     for (int n = 0; n < kParts; ++n) {
-      const Fold fold{__shfl_sync(kAllLanes, own.earlier, n), __shfl_sync(kAllLanes, own.later, n)};
-      total_.sum = fold(total_.sum, __shfl_sync(kAllLanes, batch.normaliser.sum, n));
+      if (n % kAtOnce == 0 && n >= count) break;
+      const Factors part = factors[threadIdx.x / 32 * 32 + n];
+      total_.sum = part.fold(total_.sum, part.sum);
 #pragma unroll
-      for (int c = 0; c < kColumns; ++c) folded_[c] = fold(folded_[c], batch.parts[n].values[c]);
+      for (int c = 0; c < kColumns; ++c)
+        folded_[c] = n < count ? part.fold(folded_[c], batch.parts[n].values[c]) : folded_[c];
     }
   }
 
@@ -84,14 +105,12 @@ class RowFolder {
     const Finish finish = finish_row(p, row_.sequence, row_.head, total_);
     char* out = p.out.at(row_.sequence, row_.row, row_.head);
 #pragma unroll
-    for (int c = 0; c < kColumns; c += 2) {
-      const float first = finish(folded_[c]);
-      const float second = finish(folded_[lesser(c + 1, kColumns - 1)]);
-      const uint32_t pair = p.compute_type == DType::bf16 ? ptx::narrow_pair<DType::bf16>(first, second)
-                                                          : ptx::narrow_pair<DType::f16>(first, second);
-      const int column = pooled_column(index_ + c);
-      using Stored = std::conditional_t<kColumns == 1, uint16_t, uint32_t>;
-      if (column < p.out.width) *reinterpret_cast<Stored*>(out + 2 * column) = static_cast<Stored>(pair);
+    for (int c = 0; c < kColumns; ++c) {
+      const float value = finish(folded_[c]);
+      const uint32_t rounded = p.compute_type == DType::bf16 ? ptx::narrow_pair<DType::bf16>(value, 0)
+                                                             : ptx::narrow_pair<DType::f16>(value, 0);
+      const int column = pooled_column(params_.pool.order, index_ + c);
+      if (column < p.out.width) reinterpret_cast<uint16_t*>(out)[column] = static_cast<uint16_t>(rounded);
     }
     if (index_ == 0 && p.lse.data != nullptr) {
       *reinterpret_cast<float*>(p.lse.at(row_.sequence, row_.row, row_.head)) = finish.lse;
@@ -101,26 +120,27 @@ class RowFolder {
   const CombineParams& params_;
   SplitRow row_;
   int index_;  ///< Of this thread's first column in a slot.
+
   Normaliser total_;
   float folded_[kColumns] = {};
 };
 
 template <int kColumns, int kParts>
-__global__ void __launch_bounds__(kCombineThreads)
+__global__ void __launch_bounds__(kCombineThreads, 4)
     combine_kernel(const __grid_constant__ CombineParams params) {
   ptx::release_next_kernel();
-  constexpr int kWarps = kCombineThreads / 32;
   const int per_row = ceil_div(params.problem.out.width, 32 * kColumns);
-  int unit = blockIdx.x * kWarps + threadIdx.x / 32;
+  int unit = uniform(threadIdx.x / 32) * gridDim.x + blockIdx.x;
   int row = unit / per_row;
   ptx::wait_for_previous_kernel();
   // The first entry is read along with the count. It is in bounds even if it is not in use.
   SplitRow split = params.pool.rows[lesser(row, params.most_rows - 1)];
-  const int rows = params.header->split_rows;
+  const int rows = uniform(params.header->split_rows);
   while (row < rows) {
     const int first_index = (unit - row * per_row) * 32 * kColumns;
-    const SplitRow current = split;
-    unit += gridDim.x * kWarps;
+    SplitRow current = split;
+    current.parts = uniform(current.parts);
+    unit += gridDim.x * (kCombineThreads / 32);
     row = unit / per_row;
     if (row < rows) split = params.pool.rows[row];
     RowFolder<kColumns, kParts>(params, current, first_index).run();
@@ -129,17 +149,22 @@ __global__ void __launch_bounds__(kCombineThreads)
 
 }  // namespace
 
-void launch_combine(const Params& params, Stream stream) {
+void launch_combine(const Params& params, bool sits_beside, Stream stream) {
   const AttentionProblem& p = params.problem;
   const int64_t rows = lesser<int64_t>(int64_t{p.tokens} * p.heads, params.policy.pool_slots / 2);
   const CombineParams combine{p, params.header, params.pool, shape_of(head_class_of(p)).value_width,
                               static_cast<int>(rows)};
-  const int64_t most_warps = int64_t{params.policy.workers} * 16;
+  const int64_t most_blocks = int64_t{params.policy.workers} * (sits_beside ? 1 : 4);
+  const auto warps_for = [&](int columns) { return rows * ceil_div(p.out.width, 32 * columns); };
+  const auto fits = [&](int columns) { return warps_for(columns) <= most_blocks * kCombineWarps; };
   // Few rows have many parts, and want many warps that each read far ahead.
-  const bool narrow = rows * ceil_div(p.out.width, 32) <= most_warps;
-  const int64_t warps = lesser(rows * ceil_div(p.out.width, narrow ? 32 : 128), most_warps);
-  launch_overlapped(narrow ? combine_kernel<1, 32> : combine_kernel<4, 8>,
-                    {dim3(ceil_div<int64_t>(warps, kCombineThreads / 32)), kCombineThreads}, stream, combine);
+  const int columns = fits(1) ? 1 : fits(2) ? 2 : 4;
+  const int64_t blocks = greater(lesser<int64_t>(warps_for(columns), params.policy.workers),
+                                 lesser(ceil_div<int64_t>(warps_for(columns), kCombineWarps), most_blocks));
+  launch_overlapped(columns == 1   ? combine_kernel<1, 32>
+                    : columns == 2 ? combine_kernel<2, 16>
+                                   : combine_kernel<4, 8>,
+                    {dim3(blocks), kCombineThreads}, stream, combine);
 }
 
 }  // namespace lockstep::gpu::attention

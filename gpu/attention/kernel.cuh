@@ -8,13 +8,6 @@
 
 namespace lockstep::gpu::attention {
 
-__device__ __forceinline__ void prefetch_tensor_maps(const Params& params) {
-  if (threadIdx.x == kWarpgroup && params.box_rows > 0) {
-    ptx::prefetch_tensor_map(&params.k_map);
-    ptx::prefetch_tensor_map(&params.v_map);
-  }
-}
-
 __device__ __forceinline__ void prefetch_lengths(const AttentionProblem& p) {
   const int b = (threadIdx.x - kWarpgroup) * 8;
   if (b >= p.batch) return;
@@ -30,7 +23,7 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_consta
 
   Control& control = Shared{params.shared}.control();
   control.init(params, threadIdx.x);
-  prefetch_tensor_maps(params);
+  if (threadIdx.x == kWarpgroup) prefetch_tensor_maps(params);
   __syncthreads();
   ptx::wait_for_previous_kernel();
   ptx::release_next_kernel();

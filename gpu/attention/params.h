@@ -24,17 +24,25 @@ struct alignas(16) SplitRow {
   int parts, first_slot, slot_stride;
 };
 
+/// The order of each 16 columns in a slot. It lets the writing kernel's threads store what they hold.
+enum class PoolOrder : uint8_t {
+  plain,
+  by_pairs,    ///< 0, 1, 8, 9, 2, 3, 10, 11 and so on.
+  by_columns,  ///< 0, 8, 1, 9, 2, 10 and so on.
+};
+
+LOCKSTEP_HD int pooled_column(PoolOrder order, int index) {
+  if (order == PoolOrder::by_pairs) return (index & ~14) | (index & 12) >> 1 | (index & 2) << 2;
+  return order == PoolOrder::plain ? index : (index & ~15) | (index & 14) >> 1 | (index & 1) << 3;
+}
+
 /// A slot holds one row's state over one part.
 struct Pool {
   SplitRow* rows;
   Normaliser* normalisers;
-  float* outputs;  ///< As wide as the head class's values, in the order of pooled_column.
+  float* outputs;  ///< As wide as the head class's values.
+  PoolOrder order = PoolOrder::by_pairs;
 };
-
-/// The column at an index of a slot. Each thread stores four at once: a pair, and the pair eight columns on.
-LOCKSTEP_HD int pooled_column(int index) {
-  return (index & ~15) | (index & 12) >> 1 | (index & 2) << 2 | (index & 1);
-}
 
 /// Byte offsets in shared memory. Q is at 0.
 struct SharedLayout {
@@ -71,6 +79,7 @@ struct Params {
 template <HeadClass kClass, DType kType>
 void launch_attend(const Params& params, Stream stream);
 
-void launch_combine(const Params& params, Stream stream);
+/// With `sits_beside`, it takes so little of each SM that a decode kernel fits beside it.
+void launch_combine(const Params& params, bool sits_beside, Stream stream);
 
 }  // namespace lockstep::gpu::attention

@@ -16,23 +16,36 @@ class Scheduler {
     if (threadIdx.x == 0) claimed_ = atomicAdd(&params_.header->claimed, 1);
   }
 
-  /// Writes the claimed item. A block's first item is given by its own number.
   __device__ __forceinline__ void fetch(Item& item) {
-    const int claimed = __shfl_sync(kAllLanes, claimed_, 0);
+    find(item);
+    settle();
+  }
+
+  /// Writes the claimed item, and nothing else. A block's first item is given by its own number.
+  __device__ __forceinline__ void find(Item& item) {
+    const int claimed = uniform(claimed_);
     const int number = claimed < 0 ? blockIdx.x : gridDim.x + claimed;
     while (round_ != Round::done && number >= items_.total) take_more();
-    if (round_ != Round::done) {
-      if (number >= items_.before && number < items_.before + own_items_)
-        describe(item, number - items_.before);
-    } else if (threadIdx.x == 0) {
-      item.rows = {};
-      // Each item is followed by one claim, so this is the last claim of all.
-      if (claimed == items_.total - 1) params_.header->claimed = 0;
-      if (blockIdx.x == 0) params_.header->split_rows = split_rows_.total;
+    if (round_ == Round::done) {
+      if (threadIdx.x == 0) item.rows = {};
+    } else if (number >= items_.before && number < items_.before + own_items_) {
+      describe(item, number - items_.before);
     }
   }
 
+  /// Tells the workspace what `find` has found.
+  __device__ __forceinline__ void settle() {
+    if (faults_ > 1) atomicOr(&params_.header->faults, faults_ & ~1U);
+    if (round_ != Round::done || threadIdx.x != 0) return;
+    // Each item is followed by one claim, so this is the last claim of all.
+    if (claimed_ == items_.total - 1) params_.header->claimed = 0;
+    if (blockIdx.x == 0) params_.header->split_rows = split_rows_.total;
+  }
+
  private:
+  /// A larger batch's load is judged from this many of its sequences.
+  static constexpr int kSamples = 64;
+
   /// A running sum over the sequences so far.
   struct Sum {
     int before = 0;  ///< This lane's sequence.
@@ -66,21 +79,31 @@ class Scheduler {
       next_ = 0;
       if (!in_hand) slots_ = split_rows_ = {};
     }
+    const bool samples = round_ == Round::sizing && p.batch > kSamples;
     if (round_ == Round::sizing || !in_hand) {
-      const int b = next_ + static_cast<int>(threadIdx.x);
+      const int index = next_ + static_cast<int>(threadIdx.x);
+      const int b = samples ? index * p.batch / kSamples : index;
       work_ = work_of(p, params_.policy, lesser(b, p.batch - 1));
       if (b >= p.batch) work_.rows = work_.tiles = work_.cost = 0, work_.keys = {};
+      faults_ |= 1U << static_cast<int>(work_.sequence.fault);
     }
     next_ += 32;
-    if (round_ == Round::sizing) {
-      report(params_, work_.sequence.fault);
-      cost_ += __reduce_add_sync(kAllLanes, static_cast<unsigned>(work_.cost));
-      tiles_ += __reduce_add_sync(kAllLanes, work_.tiles * p.kv_heads);
-      return;
-    }
+    if (round_ == Round::sizing) return add_to_load(samples);
     if (round_ == Round::first_parts || !in_hand) cut_sequences();
     own_items_ = items_in(round_, p, work_, cut_);
     items_.add(own_items_);
+  }
+
+  /// A sample leaves out its largest cost. Too low a load only splits more than it must.
+  __device__ __forceinline__ void add_to_load(bool samples) {
+    const int batch = params_.problem.batch;
+    const auto cost = static_cast<unsigned>(work_.cost);
+    cost_ += __reduce_add_sync(kAllLanes, cost) - (samples ? __reduce_max_sync(kAllLanes, cost) : 0);
+    tiles_ += __reduce_add_sync(kAllLanes, work_.tiles * params_.problem.kv_heads);
+    if (!samples || next_ < kSamples) return;
+    cost_ = cost_ * batch * (kSamples + 2) / (kSamples * kSamples);
+    tiles_ = static_cast<int>(lesser<int64_t>(int64_t{tiles_} * batch / kSamples, 1 << 30));
+    next_ = batch;
   }
 
   __device__ __forceinline__ void cut_sequences() {
@@ -88,9 +111,14 @@ class Scheduler {
     cut_ = wanted_cut(p, params_.policy, load_, work_);
     if (!__any_sync(kAllLanes, cut_.parts > 1 || cut_.tail_parts > 0)) return;
     has_other_parts_ = true;
+    const int wanted = slots_of(p, work_, cut_);
+    const int all_wanted = __reduce_add_sync(kAllLanes, wanted);
+    const int free_slots = params_.policy.pool_slots - slots_.total;
+    if (all_wanted > free_slots) {  // Each gets its share, rounded down.
+      const int share = free_slots >= 16 ? 16 * wanted / ceil_div(all_wanted, free_slots / 16) : 0;
+      cut_ = fit_cut(p, work_, cut_, share);
+    }
     slots_.add(slots_of(p, work_, cut_));
-    slots_.total = lesser(slots_.total, params_.policy.pool_slots);
-    cut_ = fit_cut(p, work_, cut_, params_.policy.pool_slots - slots_.before);
     split_rows_.add(cut_.parts > 1 ? work_.rows * p.kv_heads : 0);
   }
 
@@ -101,6 +129,7 @@ class Scheduler {
     item.sequence = work_.sequence;
     item.common = common_to(p, work_.sequence, work_item.queries);
     item.boxable = p.mask_indptr || params_.box_rows == 0 ? Range{} : work_.keys.meet(work_.sequence.listed);
+    item.sparse = runs_in_sparse_wave(params_.policy, load_, items_.before + index);
     item.parts = cut_.parts;
     item.slot_stride = work_.rows * p.kv_heads;
     item.slot = slots_.before + work_item.part * work_.rows * p.kv_heads + work_item.kv_head * work_.rows;
@@ -112,6 +141,7 @@ class Scheduler {
   int tiles_ = 0;
   BatchLoad load_;
   int claimed_ = -1;
+  uint32_t faults_ = 0;  ///< A bit for each Fault met, and bit 0 for none.
   Round round_ = Round::sizing;
   bool has_other_parts_ = false;
   int next_ = 0;  ///< The first sequence not yet taken in this round.

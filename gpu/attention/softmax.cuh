@@ -9,17 +9,6 @@ namespace lockstep::gpu::attention {
 /// Where element i of a thread's row h is among the accumulators.
 __device__ __forceinline__ constexpr int accumulator_of(int h, int i) { return i / 2 * 4 + 2 * h + i % 2; }
 
-template <class Combine>
-__device__ __forceinline__ float across_row(float value, const Combine& combine) {
-  value = combine(value, __shfl_xor_sync(kAllLanes, value, 1));
-  return combine(value, __shfl_xor_sync(kAllLanes, value, 2));
-}
-
-/// sum_of_lanes: a thread's keys are exactly one lane's.
-__device__ __forceinline__ float row_sum(float lane_sum) {
-  return across_row(lane_sum, [](float a, float b) { return a + b; });
-}
-
 /// A thread's two rows in the current item.
 struct Rows {
   int first;  ///< The second is kThinRows later. Either may be past the item's rows.

@@ -65,6 +65,19 @@ __device__ __forceinline__ void named_arrive(int number) {
   asm volatile("bar.arrive %0, %1;" ::"r"(number), "n"(kThreads) : "memory");
 }
 
+/// Like named_sync. Returns whether any thread's `condition` holds.
+template <int kThreads>
+__device__ __forceinline__ bool named_any(int number, bool condition) {
+  uint32_t any;
+  asm volatile(
+      "{\n.reg .pred own, any;\nsetp.ne.u32 own, %1, 0;\nbar.red.or.pred any, %2, %3, own;\n"
+      "selp.u32 %0, 1, 0, any;\n}"
+      : "=r"(any)
+      : "r"(static_cast<int>(condition)), "r"(number), "n"(kThreads)
+      : "memory");
+  return any != 0;
+}
+
 /// Orders ordinary shared-memory accesses before those of the tensor cores and the copy engine.
 __device__ __forceinline__ void fence_async_proxy() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

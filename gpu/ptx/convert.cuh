@@ -30,4 +30,10 @@ __device__ __forceinline__ uint32_t widen_e4m3_pair(uint16_t pair) {
   return __byte_perm(__float_as_uint(first), __float_as_uint(second), 0x7632);
 }
 
+template <DType kType>
+__device__ __forceinline__ uint4 widen_e4m3_eight(uint32_t first, uint32_t second) {
+  return {widen_e4m3_pair<kType>(first), widen_e4m3_pair<kType>(first >> 16), widen_e4m3_pair<kType>(second),
+          widen_e4m3_pair<kType>(second >> 16)};
+}
+
 }  // namespace lockstep::gpu::ptx

@@ -26,7 +26,10 @@ __device__ __forceinline__ void copy_16(uint32_t to, const void* from, bool vali
 /// base + index * stride as one instruction, which the compiler would take apart.
 __device__ __forceinline__ const char* indexed(const char* base, uint32_t index, uint32_t stride) {
   const char* address;
-  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "r"(stride), "l"(base));
+  asm("{\n.reg .u32 low, high;\nmov.b64 {low, high}, %3;\nmad.lo.cc.u32 low, %1, %2, low;\n"
+      "madc.hi.u32 high, %1, %2, high;\nmov.b64 %0, {low, high};\n}"
+      : "=l"(address)
+      : "r"(index), "r"(stride), "l"(base));
   return address;
 }
 

@@ -41,15 +41,15 @@ __device__ __forceinline__ void multiply_by_transpose(float (&d)[8], const Block
   }
 }
 
+/// Of one quarter.
+__device__ __forceinline__ uint32_t transpose(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 __device__ __forceinline__ Block transpose(const Block& block) {
-  Block result;
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;"
-                 : "=r"(result.pairs[i])
-                 : "r"(block.pairs[i / 2 + i % 2 * 2]));
-  }
-  return result;
+  return {transpose(block.pairs[0]), transpose(block.pairs[2]), transpose(block.pairs[1]),
+          transpose(block.pairs[3])};
 }
 
 // Lane l gives the shared-memory address of row l % 8 of quarter l / 8. kTransposed turns each quarter over.

@@ -19,6 +19,12 @@ __device__ __forceinline__ uint32_t swizzled(int row, int chunk) {
   return row * kPanelRowBytes + ((chunk ^ (row & 7)) << 4);
 }
 
+/// `panel + swizzled(row, chunk)` for cp.async. Given a sum with a uniform term and a cache policy,
+/// ptxas 13.0 emits an illegal instruction, so the last operation here is no sum.
+__device__ __forceinline__ uint32_t copy_target(uint32_t panel, int row, int chunk) {
+  return (panel + row * kPanelRowBytes + (chunk << 4)) ^ (row & 7) << 4;
+}
+
 /// The half of a matrix descriptor that varies.
 struct Descriptor {
   uint32_t low;

@@ -198,11 +198,26 @@ LOCKSTEP_HD int checked_slot(const AttentionProblem& p, int64_t slot) {
 
 LOCKSTEP_HD int64_t column_of(const Sequence& s, int key) { return s.first_column + (key - s.listed.begin); }
 
+/// The column of a listed key's page in the table, and the key's offset in that page.
+LOCKSTEP_HD Place place_in_table(const AttentionProblem& p, const Sequence& s, int key) {
+  return place_of_slot(p, static_cast<int>(column_of(s, key)));
+}
+
+LOCKSTEP_HD int slot_in_page(const AttentionProblem& p, const Sequence& s, int key, int64_t page) {
+  const int offset = place_in_table(p, s, key).offset;
+  return page >= 0 && page < p.pages ? static_cast<int>(page) * p.page_size + offset : kNoSlot;
+}
+
 /// The slot of a listed key in the paged form.
 LOCKSTEP_HD int paged_slot(const AttentionProblem& p, const Sequence& s, int key) {
-  const Place in_table = place_of_slot(p, static_cast<int>(column_of(s, key)));
-  const int64_t page = p.table.at(s.table_row, in_table.page);
-  return page >= 0 && page < p.pages ? static_cast<int>(page) * p.page_size + in_table.offset : kNoSlot;
+  return slot_in_page(p, s, key, p.table.at(s.table_row, place_in_table(p, s, key).page));
+}
+
+/// The slot of a listed key, from its entry in page_table or kv_indices. The other forms have no entries.
+LOCKSTEP_HD int listed_slot(const AttentionProblem& p, const Sequence& s, int key, int64_t entry) {
+  if (p.form == KeyForm::paged) return slot_in_page(p, s, key, entry);
+  if (p.form == KeyForm::csr) return checked_slot(p, entry);
+  return (p.form == KeyForm::dense ? s.table_row * p.page_size : 0) + static_cast<int>(column_of(s, key));
 }
 
 /// The slot of position `key` of query `i`'s history, which must be among its stored positions.
@@ -210,8 +225,7 @@ LOCKSTEP_HD int slot_of(const AttentionProblem& p, const Sequence& s, int i, int
   if (p.tail_lens && key >= s.listed.end)
     return checked_slot(p, p.tail_slots.at(s.first_token + i, key - s.listed.end));
   if (p.form == KeyForm::paged) return paged_slot(p, s, key);
-  if (p.form == KeyForm::csr) return checked_slot(p, p.table[column_of(s, key)]);
-  return (p.form == KeyForm::dense ? s.table_row * p.page_size : 0) + static_cast<int>(column_of(s, key));
+  return listed_slot(p, s, key, p.form == KeyForm::csr ? p.table[column_of(s, key)] : 0);
 }
 
 /// For a problem that has passed check_values.

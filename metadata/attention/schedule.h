@@ -37,7 +37,7 @@ LOCKSTEP_HD void as_ordinary(AttentionProblem& p, SchedulePolicy& policy) {
   p.tail_lens = p.mask_indptr = p.cache_batch_idx = p.cache_leftpad = p.key_offsets = p.query_offsets =
       p.key_starts = {};
   p.table.wide = p.cache_seqlens.wide = p.cu_seqlens_q.wide = false;
-  p.cache_seqlens.present = true;
+  p.table.present = p.cache_seqlens.present = true;
 }
 
 /// A sequence before it is cut. Row r is query r / group and the KV head's query head r % group.
@@ -75,14 +75,23 @@ LOCKSTEP_HD SequenceWork work_of(const AttentionProblem& p, const SchedulePolicy
 struct BatchLoad {
   int share = 0;       ///< Of one worker.
   int item_limit = 0;  ///< The longest item that leaves the workers level, among items of like length.
+  int segments = 0;    ///< About how many the whole batch has.
 };
 
 /// From the sums of `cost` and of tiles over all sequences and KV heads.
 LOCKSTEP_HD BatchLoad load_of(const SchedulePolicy& policy, uint64_t cost, int tiles) {
-  const int share = policy.by_workers.divide(static_cast<int>(lesser<uint64_t>(cost, 1 << 30))) + 1;
+  const auto blocks = static_cast<int>(lesser<uint64_t>(cost, 1 << 30));
+  const int share = policy.by_workers.divide(blocks) + 1;
   const int waves = 1 + (tiles > policy.workers ? 1 : 0) + (tiles > 2 * policy.workers ? 1 : 0) +
                     (tiles > 3 * policy.workers ? 1 : 0);
-  return {share, waves == 3 ? share / 3 : share >> (waves / 2)};
+  return {share, waves == 3 ? share / 3 : share >> (waves / 2),
+          whole_pieces(blocks, whole_pieces(policy.grid.segment, policy.grid.block))};
+}
+
+/// Whether item `number` runs while too few others do to keep the memory busy.
+LOCKSTEP_HD bool runs_in_sparse_wave(const SchedulePolicy& policy, const BatchLoad& load, int number) {
+  const int left = load.segments - policy.by_workers.divide(number) * policy.workers;
+  return -policy.workers < left && 8 * int64_t{left} <= 3 * policy.workers;
 }
 
 struct Cut {
@@ -104,9 +113,8 @@ LOCKSTEP_HD Cut wanted_cut(const AttentionProblem& p, const SchedulePolicy& poli
   if (policy.forced_parts > 0) {
     cut.parts = greater(lesser(policy.forced_parts, segments), 1);
   } else if (w.longest > limit + limit / 8) {
-    const int blocks_per_segment = pieces(policy.grid.segment, policy.grid.block);
-    const int in_first = greater(pieces(limit + 1 - blocks_per_segment / 2, blocks_per_segment), 1);
-    cut.parts = greater(segments - in_first + 1, 1);
+    const int reached = greater(lesser(limit, w.longest) * policy.grid.block - policy.grid.segment / 2, 0);
+    cut.parts = greater(cut.segments.end - policy.grid.segment_number(w.keys.begin + reached), 1);
   }
   if (walks_tails(p) && w.keys.end > w.sequence.listed.end && segments > 0) {
     const int queries = lesser(lesser(load.share, greater(load.share / 4, 8)), policy.tile_rows);
@@ -165,11 +173,11 @@ LOCKSTEP_HD WorkItem item_of(Round round, const AttentionProblem& p, const Sched
       tiles = tail_tiles(w, cut);
       tile_rows = cut.tail_rows;
     }
-    item.part = index < tail_items ? cut.parts - cut.tail_parts : 1;
+    item.part = cut.parts - 1 - (index < tail_items ? 0 : cut.tail_parts);
     if (index >= tail_items) index -= tail_items;
-    const int later = index / (tiles * p.kv_heads);
-    item.part += later;
-    index -= later * tiles * p.kv_heads;
+    const int earlier = index / (tiles * p.kv_heads);  // Later segments are larger, and go first.
+    item.part -= earlier;
+    index -= earlier * tiles * p.kv_heads;
   }
   int tile = 0;
   item.kv_head = index;

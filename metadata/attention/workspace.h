@@ -19,8 +19,10 @@ constexpr int64_t slot_bytes(int value_width) { return int64_t{4} * value_width 
 inline int64_t most_segments(const AttentionProblem& p, const Grid& grid) {
   const int64_t keys = p.columns + p.max_tail;
   const int64_t unaligned = p.key_offsets ? 1 : 0;
-  if (grid.chunk == 0) return ceil_div<int64_t>(keys, grid.segment) + unaligned;
-  return (ceil_div<int64_t>(keys, grid.chunk) + unaligned) * ceil_div(grid.chunk, grid.segment);
+  if (grid.chunk == 0)
+    return grid.segments_of({0, static_cast<int>(lesser<int64_t>(keys, kMaxPosition + p.max_tail))}).size() +
+           unaligned;
+  return (ceil_div<int64_t>(keys, grid.chunk) + unaligned) * grid.per_chunk();
 }
 
 /// Enough for every row to be split at every segment, up to kMaxWorkspaceBytes.

@@ -47,6 +47,15 @@ void set_trees(Scenario& s, Route route, KeyPart part = KeyPart::all) {
   for (Request& request : s.requests) request.parents = {-1, 0, 0, 1, 2, 3, 5};
 }
 
+/// The last segment of the first size, and two of twice that. The second request straddles the next doubling.
+void set_far(Scenario& s) {
+  const HeadShape shape = shape_of(s.layer);
+  const int doubling = 2 * shape.per_size * shape.segment;
+  s.requests = {repeating_request(1, 3 * shape.segment + 37, 1), repeating_request(2, 3 * shape.segment, 3)};
+  s.requests[0].first_key = doubling - shape.segment;
+  s.requests[1].first_key = 2 * doubling - shape.block;
+}
+
 /// These forms cannot share pages.
 void set_untabled(Scenario& s, KeyForm form) {
   s.layout.form = form;
@@ -72,6 +81,8 @@ const std::map<std::string, Edit> edits{
        set_widths(s, 64, 512), s.layout.joined = true, set_types(s, DType::bf16, DType::e4m3);
      }},
     {"mla-tree", [](Scenario& s) { set_widths(s, 64, 512), set_trees(s, Route::tails); }},
+    {"far", set_far},
+    {"mla-far", [](Scenario& s) { set_widths(s, 64, 512), set_far(s); }},
     {"padded-head", [](Scenario& s) { set_widths(s, 88, 40); }},
     {"fp16", [](Scenario& s) { set_types(s, DType::f16, DType::f16); }},
     {"bf16-fp8", [](Scenario& s) { set_types(s, DType::bf16, DType::e4m3); }},

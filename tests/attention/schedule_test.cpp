@@ -64,7 +64,7 @@ struct Plan {
 
 TEST_CASE("work items cover every row's keys exactly once", "[attention]") {
   const int queries = GENERATE(1, 7, 100);
-  const int keys = GENERATE(100, 1023, 1024, 9000);
+  const int keys = GENERATE(100, 1023, 1024, 9000, 300000);
   const int pool_slots = GENERATE(0, 100, 1 << 20);
   const int depth = GENERATE(0, 5);
   CAPTURE(queries, keys, pool_slots, depth);
@@ -76,6 +76,33 @@ TEST_CASE("work items cover every row's keys exactly once", "[attention]") {
 TEST_CASE("one long request fills the GPU, and a long prefill is not split", "[attention]") {
   CHECK(Plan(1, 32768, 1 << 20).cut.parts * 8 >= 132);
   CHECK(Plan(8192, 8192, 1 << 20).cut.parts == 1);
+}
+
+TEST_CASE("segments double in size as a history grows", "[attention]") {
+  const Grid grid{64, 512, 32};
+  for (const auto& [position, size] : {std::pair{0, 512},
+                                       {32767, 512},
+                                       {32768, 1024},
+                                       {65535, 1024},
+                                       {65536, 2048},
+                                       {(1 << 20) - 1, 16384},
+                                       {kMaxPosition, 1 << 24}}) {
+    CHECK(grid.segment_at(position).size() == size);
+  }
+  CHECK(grid.segments_of({0, 1 << 20}).size() == 224);
+}
+
+TEST_CASE("segments are numbered without gaps", "[attention]") {
+  const Grid grid{64, 512, 32, GENERATE(0, 100, 512, 32769, 100000)};
+  int key = 0;
+  for (int number = 0; number < 400; ++number) {
+    const Range segment = grid.segment_at(key);
+    REQUIRE(segment.begin == key);
+    REQUIRE(grid.segment_begin(number) == key);
+    REQUIRE(grid.segments_of(segment).begin == number);
+    REQUIRE(grid.segments_of(segment).size() == 1);
+    key = segment.end;
+  }
 }
 
 TEST_CASE("Divisor divides exactly", "[attention]") {

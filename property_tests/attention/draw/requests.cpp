@@ -115,7 +115,12 @@ Request draw_request(Trial& trial, const Scenario& scenario, uint64_t seed, cons
     request.parents = draw_parents(trial, std::min(size.queries + earlier, size.keys()));
   }
   if (v.contains("key-offsets")) {
-    const int far = scenario.has_mask() ? 0 : trial.pick("far", {0, 0, 1 << 20, kMaxPosition - (1 << 16)});
+    const int doubling = 2 * shape.per_size * shape.segment;  // Segments first grow here.
+    const int far =
+        scenario.has_mask()
+            ? 0
+            : trial.pick("far", {0, 0, doubling - 2 * shape.segment, 2 * (doubling - shape.segment), 1 << 20,
+                                 kMaxPosition - (1 << 16)});
     request.first_key =
         far + draw_near_edges(trial, "first key", 2 * shape.segment, {shape.block, shape.segment});
   }

@@ -40,36 +40,38 @@ std::vector<DecodeRow> decode_rows() {
   };
 }
 
+/// A memset between the calls keeps each from starting early. Its own time is taken off.
+double microseconds_without_overlap(const Workload& work) {
+  const Tensor word = gpu::zeros(DType::i32, {1});
+  const auto separate = [&](int /*copy*/, gpu::Stream stream) { gpu::fill_bytes(word, 0, stream); };
+  const auto call = [&](const AttentionArgs& args, const AttentionResult& result, const Tensor& workspace,
+                        gpu::Stream stream) {
+    separate(0, stream);
+    attend(args, result, workspace, stream);
+  };
+  return microseconds(work, Device::cuda, call) - graph_microseconds(1, separate);
+}
+
 std::vector<io::Table> time_decode(Device device) {
-  io::Table table{
-      "decode",
-      {"work", "page", "us", "floor us", "GB/s", "FA3 splits=1", "FA3 best", "x splits=1", "x best"}};
-  double log_deterministic = 0;
-  double log_best = 0;
-  for (const auto& [work, fa3] : decode_rows()) {
+  io::Table table{"decode",
+                  {"work", "page", "us", "no overlap us", "floor us", "GB/s", "FA3 splits=1", "FA3 best"}};
+  std::array<std::array<double, 2>, 2> log_ratios{};
+  for (const auto& [row, fa3] : decode_rows()) {
     for (size_t page = 0; page < kPageSizes.size(); ++page) {
-      const double time = microseconds(work.with(&Workload::page_size, kPageSizes[page]), device);
+      const Workload work = row.with(&Workload::page_size, kPageSizes[page]);
+      const std::array ours{microseconds(work, device), microseconds_without_overlap(work)};
+      const std::array theirs{fa3[page][0], std::ranges::min(fa3[page])};
       const Demand demand = demand_of(work);
-      const double deterministic = fa3[page][0];
-      const double best = std::min(deterministic, fa3[page][1]);
-      table.rows.push_back({work.name, int64_t{kPageSizes[page]}, time, demand.floor_microseconds(),
-                            demand.bytes / time / 1e3, deterministic, best, deterministic / time,
-                            best / time});
-      log_deterministic += std::log(deterministic / time);
-      log_best += std::log(best / time);
+      table.rows.push_back({work.name, int64_t{work.page_size}, ours[0], ours[1], demand.floor_microseconds(),
+                            demand.bytes / ours[0] / 1e3, theirs[0], theirs[1]});
+      for (size_t i = 0; i < 4; ++i) log_ratios[i / 2][i % 2] += std::log(theirs[i % 2] / ours[i / 2]);
     }
   }
-  const auto count = static_cast<double>(table.rows.size());
-  table.rows.push_back({"geometric mean",
-                        {},
-                        {},
-                        {},
-                        {},
-                        {},
-                        {},
-                        std::exp(log_deterministic / count),
-                        std::exp(log_best / count)});
-  return {table};
+  io::Table means{"decode, geometric mean", {"calls", "x FA3 splits=1", "x FA3 best"}};
+  const auto mean = [&](double sum) { return std::exp(sum / static_cast<double>(table.rows.size())); };
+  means.rows = {{"back to back", mean(log_ratios[0][0]), mean(log_ratios[0][1])},
+                {"no overlap", mean(log_ratios[1][0]), mean(log_ratios[1][1])}};
+  return {table, means};
 }
 
 struct PrefillRow {

@@ -97,6 +97,7 @@ std::vector<io::Table> time_scaling(Device device) {
                  {"decode 1x1024k", {{1, 1, k * k}}},
                  mla("MLA 1x256k 128h", {1, 1, 256 * k}, 128),
                  mla("MLA 1x1024k 128h", {1, 1, k * k}, 128),
+                 mla("MLA 8x128k 128h", {8, 1, 128 * k}, 128),
                  {"decode 1024x256", {{k, 1, 256}}},
                  {"decode 4096x256", {{4 * k, 1, 256}}}},
                 device)};

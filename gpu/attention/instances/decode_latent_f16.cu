@@ -1,0 +1,5 @@
+#include "gpu/attention/decode/kernel.cuh"
+
+namespace lockstep::gpu::attention {
+template void launch_decode<HeadClass::latent, DType::f16>(const Params&, Stream);
+}  // namespace lockstep::gpu::attention
