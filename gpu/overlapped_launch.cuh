@@ -1,6 +1,7 @@
 // A launch that may overlap the end of the previous kernel.
 #pragma once
 
+#include <array>
 #include <map>
 #include <mutex>
 #include <type_traits>
@@ -14,6 +15,7 @@ struct LaunchShape {
   dim3 blocks;
   int threads = 0;
   int shared_bytes = 0;
+  int cluster_blocks = 1;
 };
 
 /// A kernel's limit only ever rises, because another thread may be about to launch it with more.
@@ -37,11 +39,13 @@ template <class... Parameters>
 void launch_overlapped(void (*kernel)(Parameters...), const LaunchShape& shape, Stream stream,
                        const std::type_identity_t<Parameters>&... arguments) {
   allow_shared_bytes(reinterpret_cast<const void*>(kernel), shape.shared_bytes);
-  cudaLaunchAttribute overlap{};
-  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  overlap.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{
-      shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes), stream, &overlap, 1};
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  attributes[0].val.programmaticStreamSerializationAllowed = 1;
+  attributes[1].id = cudaLaunchAttributeClusterDimension;
+  attributes[1].val.clusterDim = {static_cast<unsigned>(shape.cluster_blocks), 1, 1};
+  const cudaLaunchConfig_t config{shape.blocks, dim3(shape.threads), static_cast<size_t>(shape.shared_bytes),
+                                  stream,       attributes.data(),   shape.cluster_blocks > 1 ? 2U : 1U};
   check(cudaLaunchKernelEx(&config, logged(kernel), arguments...), "launching a kernel");
 }
 

@@ -146,8 +146,10 @@ void attend(const AttentionProblem& p, const Hints& hints, const Tensor& workspa
   add_tensor_maps(params);
   params.idle_group_widens =
       p.k.dtype == DType::e4m3 && !geometry.latent && params.policy.tile_rows == kThinRows;
-  const bool read_once = rows <= geometry.max_tile_rows() && !p.tail_lens;
+  // The two tiles of a latent head with 128 rows run side by side.
+  const bool read_once = rows <= 2 * kWarpgroupRows && !p.tail_lens;
   params.key_policy = read_once ? ptx::CachePolicy::evict_first : ptx::CachePolicy::normal;
+  params.plain_rows = has_plain_rows(p);
   params.ordinary = is_ordinary(p, params.policy);
 
   const bool decodes = is_decode(params, rows);

@@ -23,7 +23,7 @@ struct alignas(16) Step {
     first = 8,
     last = 16,
     boxed = 32,     ///< The copy engine fetches it.
-    whole = 64,     ///< Every key has a slot.
+    whole = 64,     ///< Every key has a slot. From the walk: every key may have one.
     queries = 128,  ///< No step, but an order for the item's Q.
     stop = 256,     ///< No step, but the last order.
   };
@@ -42,8 +42,8 @@ struct Channel {
   ptx::Barrier landed;  ///< Comes before `full` for a tile that the idle warpgroup widens.
 };
 
-inline constexpr int kItemSlots = 4;
-inline constexpr int kOrderSlots = 3;
+inline constexpr int kItemSlots = 3;
+inline constexpr int kOrderSlots = 4;
 inline constexpr int kMaxBlock = 128;
 
 /// What the planner asks the copiers to load.
@@ -51,24 +51,25 @@ struct Order {
   /// In an order for Q, `begin` is the sequence, `end` the first query's row and `owner` the count of rows.
   Step step;
   int kv_head;
+  int first_row;  ///< For Q: among the rows of the first query.
   /// The slot of each key, or the page and offset of each box. kNoSlot stands for zeros.
   alignas(8) int slots[kMaxBlock];
 };
 
 struct Control {
-  /// Q, then K and V for each stage, then the items and the orders.
-  Channel channels[1 + 2 * kMaxStages + kItemSlots + kOrderSlots];
+  /// Q for each warpgroup, then K and V for each stage, then the items and the orders.
+  Channel channels[2 + 2 * kMaxStages + kItemSlots + kOrderSlots];
   Step steps[kMaxStages];  ///< Sent with K.
   Item items[kItemSlots];
   Order orders[kOrderSlots];
-  Normaliser shared_rows[kWarpgroupRows];  ///< The latent form sends these with the weights.
 
-  static constexpr int kFirstItem = 1 + 2 * kMaxStages;
+  static constexpr int kFirstStage = 2;
+  static constexpr int kFirstItem = kFirstStage + 2 * kMaxStages;
   static constexpr int kFirstOrder = kFirstItem + kItemSlots;
 
-  __device__ __forceinline__ Channel& q() { return channels[0]; }
-  __device__ __forceinline__ Channel& k(int stage) { return channels[1 + stage]; }
-  __device__ __forceinline__ Channel& v(int stage) { return channels[1 + kMaxStages + stage]; }
+  __device__ __forceinline__ Channel& q(int warpgroup) { return channels[warpgroup]; }
+  __device__ __forceinline__ Channel& k(int stage) { return channels[kFirstStage + stage]; }
+  __device__ __forceinline__ Channel& v(int stage) { return channels[kFirstStage + kMaxStages + stage]; }
   __device__ __forceinline__ Channel& item(int slot) { return channels[kFirstItem + slot]; }
   __device__ __forceinline__ Channel& order(int slot) { return channels[kFirstOrder + slot]; }
 
@@ -76,21 +77,21 @@ struct Control {
   __device__ __forceinline__ void init(const Params& params, int thread) {
     if (thread >= kFirstOrder + kOrderSlots) return;
     constexpr int kCopyWarps = kCopyThreads / 32;
-    const int fillers = thread > 0 && params.idle_group_widens ? kWarpgroup / 32 : kCopyWarps;
+    const int fillers = thread >= kFirstStage && params.idle_group_widens ? 4 : kCopyWarps;
+    const int readers = thread < kFirstStage ? 4 : 8;
     channels[thread].full.init(thread < kFirstItem ? fillers : 1);
-    channels[thread].empty.init(thread < kFirstOrder ? 2 * kWarpgroup / 32 : kCopyWarps);
+    channels[thread].empty.init(thread < kFirstOrder ? readers : kCopyWarps);
     channels[thread].landed.init(kCopyWarps);
     ptx::fence_async_proxy();
   }
 };
 static_assert(sizeof(Control) <= kControlBytes);
 
-enum NamedBarrier : int { kFirstTurn = 1, kSecondTurn, kWeightsFull, kWeightsEmpty };
+/// The latent form has a barrier for the weights of each stage.
+enum NamedBarrier : int { kFirstTurn = 1, kSecondTurn, kQueriesListed, kScoresDone, kWeightsFull };
 
 /// The block's shared memory.
 struct Shared {
-  const SharedLayout& layout;
-
   [[nodiscard]] __device__ __forceinline__ static char* base() {
     extern __shared__ __align__(1024) char memory[];
     return memory;
@@ -98,14 +99,9 @@ struct Shared {
   [[nodiscard]] __device__ __forceinline__ static uint32_t address(int offset) {
     return ptx::shared_address(base()) + offset;
   }
-  [[nodiscard]] __device__ __forceinline__ Control& control() const {
-    return *reinterpret_cast<Control*>(base() + layout.control);
+  [[nodiscard]] __device__ __forceinline__ static Control& control() {
+    return *reinterpret_cast<Control*>(base() + kControlAt);
   }
 };
-
-/// A warpgroup's 64 rows are dealt to the tensor cores so that rows 0 to 31 are every thread's first row.
-__device__ __forceinline__ int tile_row_of(int matrix_row) {
-  return matrix_row / 16 * 8 + matrix_row % 8 + (matrix_row & 8) * 4;
-}
 
 }  // namespace lockstep::gpu::attention

@@ -10,12 +10,14 @@ inline constexpr int kWarpgroup = 128;
 inline constexpr int kThreads = 3 * kWarpgroup;
 inline constexpr int kCopyThreads = kWarpgroup - 32;
 inline constexpr int kWarpgroupRows = 64;
-/// A thread holds two rows, 32 apart. A tile of at most this many rows uses only the first.
+inline constexpr int kWarpRows = 16;
+/// Tiles of at most this many rows leave room for more stages.
 inline constexpr int kThinRows = 32;
 
 inline constexpr int kMaxStages = 4;
 inline constexpr int kSharedBytes = 227 * 1024;
 inline constexpr int kControlBytes = 3072;
+inline constexpr int kControlAt = kSharedBytes - kControlBytes;
 
 struct Geometry {
   HeadShape shape;
@@ -34,21 +36,49 @@ struct Geometry {
   }
   [[nodiscard]] LOCKSTEP_HD constexpr int folded_bytes() const { return kWarpgroupRows * columns() * 4; }
 
-  /// Thin tiles leave room for more stages. The latent form keeps one block's weights at `values`.
+  /// A computing warp's own memory. It holds the folded outputs, if they fit.
+  [[nodiscard]] LOCKSTEP_HD constexpr int scratch_bytes() const {
+    return folds_in_shared ? folded_bytes() / 4 : 1024;
+  }
+
+  // Byte offsets. The stages rise from the start. Each warpgroup's Q and scratch fall from the end.
+  [[nodiscard]] LOCKSTEP_HD constexpr int k_at(int stage) const { return stage * (k_bytes() + v_bytes()); }
+  [[nodiscard]] LOCKSTEP_HD constexpr int v_at(int stage) const {
+    return k_at(stage) + (latent ? 0 : k_bytes());
+  }
+  [[nodiscard]] LOCKSTEP_HD constexpr int q_at(int warpgroup) const {
+    return kControlAt - q_bytes() - (latent ? 0 : warpgroup * (q_bytes() + 4 * scratch_bytes()));
+  }
+  [[nodiscard]] LOCKSTEP_HD constexpr int scratch_at(int warpgroup, int warp) const {
+    return q_at(warpgroup) - ((latent ? 4 * warpgroup : 0) + warp + 1) * scratch_bytes();
+  }
+
   [[nodiscard]] constexpr SharedLayout layout(int tile_rows) const {
-    const int q = ceil_div(tile_rows, kWarpgroupRows) * q_bytes();
-    const int weights = latent ? kWarpgroupRows * shape.block * 2 : 0;
-    const int folded = folds_in_shared ? folded_bytes() * tile_rows / kWarpgroupRows : 0;
-    const int room = kSharedBytes - kControlBytes - q - weights - folded;
-    const int stages = lesser(room / (k_bytes() + v_bytes()), kMaxStages);
-    const int values = q + stages * k_bytes();
-    const int end = values + stages * v_bytes() + weights;
-    return {stages, q, values, end, end + folded};
+    const int last_warp = latent ? 7 : tile_rows / kWarpRows - 1;
+    return {lesser(scratch_at(last_warp / 4, last_warp % 4) / k_at(1), kMaxStages)};
   }
 };
 
 LOCKSTEP_HD constexpr Geometry geometry_of(HeadClass head_class) {
   return {shape_of(head_class), head_class == HeadClass::latent, head_class <= HeadClass::h128};
+}
+
+/// Most calls use none of the rarer arguments that bear on a row's start and end. The kernel has a copy of
+/// both that is compiled knowing this.
+inline bool has_plain_rows(const AttentionProblem& p) {
+  return !p.mask_indptr && !p.tail_lens && p.chunk == 0 && p.temperature_len == 0 &&
+         p.sinks.data == nullptr && p.q_descale.data == nullptr && p.k_descale.data == nullptr &&
+         p.v_descale.data == nullptr;
+}
+
+/// Restates what has_plain_rows found, as constants.
+LOCKSTEP_HD AttentionProblem as_plain_rows(AttentionProblem p) {
+  p.mask_indptr = p.tail_lens = {};
+  p.key_part = KeyPart::all;
+  p.chunk = p.temperature_len = 0;
+  p.sinks = {};
+  p.q_descale = p.k_descale = p.v_descale = {};
+  return p;
 }
 
 }  // namespace lockstep::gpu::attention

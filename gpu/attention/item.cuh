@@ -11,7 +11,7 @@ namespace lockstep::gpu::attention {
 struct Item : WorkItem {
   Sequence sequence;
   Range common;   ///< Keys that need no mask.
-  Range boxable;  ///< Keys that the copy engine may fetch: some query of the sequence sees each.
+  Range boxable;  ///< Keys that may be fetched in whole blocks: some query of the sequence sees each.
   bool sparse;    ///< See runs_in_sparse_wave.
   int parts;
   /// With several parts: the pool's slot for row 0 in this part and KV head, and its entry in Pool::rows.

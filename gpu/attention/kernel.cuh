@@ -21,7 +21,7 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_consta
   constexpr int kLoaderRegisters = 56;
   constexpr int kMainloopRegisters = (3 * 168 - kLoaderRegisters) / 2;
 
-  Control& control = Shared{params.shared}.control();
+  Control& control = Shared::control();
   control.init(params, threadIdx.x);
   if (threadIdx.x == kWarpgroup) prefetch_tensor_maps(params);
   __syncthreads();
@@ -50,8 +50,10 @@ __global__ void __launch_bounds__(kThreads, 1) attend_kernel(const __grid_consta
 
 template <HeadClass kClass, DType kType>
 void launch_attend(const Params& params, Stream stream) {
-  launch_overlapped(attend_kernel<kClass, kType>, {dim3(params.policy.workers), kThreads, kSharedBytes},
-                    stream, params);
+  // Neighbouring latent items read the same keys. In a cluster they do so through the same half of L2.
+  const int cluster = kClass == HeadClass::latent && params.policy.workers % 2 == 0 ? 2 : 1;
+  launch_overlapped(attend_kernel<kClass, kType>,
+                    {dim3(params.policy.workers), kThreads, kSharedBytes, cluster}, stream, params);
 }
 
 }  // namespace lockstep::gpu::attention

@@ -44,10 +44,8 @@ struct Pool {
   PoolOrder order = PoolOrder::by_pairs;
 };
 
-/// Byte offsets in shared memory. Q is at 0.
 struct SharedLayout {
-  int stages;
-  int keys, values, folded, control;
+  int stages;  ///< Of the ring of keys and values.
 };
 
 /// Q's rows are listed like slots of this size, counted from the item's first query.
@@ -66,7 +64,8 @@ struct Params {
   SlotStrides k_strides, v_strides, q_strides, qv_strides;
   bool idle_group_widens;  ///< In thin tiles on an e4m3 cache. Otherwise the copiers widen it.
   ptx::CachePolicy key_policy = ptx::CachePolicy::normal;
-  bool ordinary;  ///< See as_ordinary.
+  bool ordinary;    ///< See as_ordinary.
+  bool plain_rows;  ///< See as_plain_rows.
   AttentionProblem problem;
   SchedulePolicy policy;
   SharedLayout shared;

@@ -11,14 +11,14 @@ template <HeadClass kClass>
 class Planner {
  public:
   __device__ __forceinline__ explicit Planner(const Params& params)
-      : params_(params), p_(params.problem), control_(Shared{params.shared}.control()) {}
+      : params_(params), p_(params.problem), control_(Shared::control()) {}
 
   __device__ __forceinline__ void run() {
     Scheduler scheduler(params_);
 #pragma unroll 1
     for (RingPosition slot;; slot.advance(kItemSlots)) {
       Item& item = control_.items[slot.index];
-      control_.item(slot.index).empty.wait(slot.parity ^ 1);
+      control_.item(slot.index).empty.sleep_until(slot.parity ^ 1);
       scheduler.fetch(item);
       arrive_as_warp(control_.item(slot.index).full);
       if (uniform(item.rows.size()) == 0) break;
@@ -38,6 +38,7 @@ class Planner {
   __device__ __forceinline__ void plan(const Item& item, Scheduler& scheduler) {
     Walk walk(params_, item);
     prefetch_table(item, item.keys.begin, kLookahead + kBlock);
+    if (p_.tail_lens) prefetch_tails(item);
 #pragma unroll 1
     for (uint32_t first = Step::first;; first = 0) {
       LoadStep step = walk.next();
@@ -51,47 +52,30 @@ class Planner {
 
   __device__ __forceinline__ void order_keys(const Item& item, LoadStep step) {
     int* slots = open_order().slots;
+    bool whole = false;
     if (step.has(Step::boxed)) {
       find_boxes(item, step, slots);
-    } else if (p_.form == KeyForm::paged && p_.page_size == 1 && !step.has(Step::masked)) {
-      if (copy_table(item, step, slots)) step.flags |= Step::whole;
-    } else if (p_.form == KeyForm::paged && step.owner == Step::kEveryQuery && !p_.mask_indptr &&
-               step.first < step.end) {
-      if (find_paged_keys(item, step, slots)) step.flags |= Step::whole;
+    } else if (p_.form == KeyForm::paged && p_.page_size == 1 && step.has(Step::whole)) {
+      whole = copy_table(item, step, slots);
+    } else if (p_.form == KeyForm::paged && !p_.mask_indptr) {
+      whole = find_paged_keys(item, step, slots);
     } else {
-      find_keys(item, step, slots);
+      whole = find_keys(item, step, slots);
     }
+    step.flags = (step.flags & ~Step::whole) | (whole ? Step::whole : 0);
     send_order(step, item.kv_head);
     if (!step.has(Step::boxed)) prefetch_table(item, step.end + kLookahead, kBlock);
   }
 
-  /// Two lists of 64 rows: each warpgroup's, or in the latent form those of qv and of q.
   __device__ __forceinline__ void order_queries(const Item& item) {
-    int* slots = open_order().slots;
-    const Range rows = item.rows;
-    const int first_query = item.queries.begin;
-#pragma unroll
-    for (int list = 0; list < 2; ++list) {
-      if (kClass != HeadClass::latent && list * kWarpgroupRows >= uniform(rows.size())) break;
-      const Vectors& q = kClass == HeadClass::latent && list == 0 ? p_.qv : p_.q;
-      const auto row_units = static_cast<int>(static_cast<uint64_t>(q.row_bytes) / kQueryUnitBytes);
-      const auto head_units = static_cast<int>(static_cast<uint64_t>(q.head_bytes) / kQueryUnitBytes);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        const int matrix_row = 32 * half + threadIdx.x;
-        const int row =
-            rows.begin + (kClass == HeadClass::latent ? 0 : list * kWarpgroupRows) + tile_row_of(matrix_row);
-        const RowName name = name_of_row(p_, 0, row);
-        slots[list * kWarpgroupRows + matrix_row] =
-            row < rows.end ? (name.query - first_query) * row_units + name.head * head_units : kNoSlot;
-      }
-    }
-    send_order({item.sequence.index, item.sequence.row(p_, first_query), rows.size(), Step::queries},
-               item.kv_head);
+    open_order().first_row = item.rows.begin - item.queries.begin * p_.group;
+    send_order(
+        {item.sequence.index, item.sequence.row(p_, item.queries.begin), item.rows.size(), Step::queries},
+        item.kv_head);
   }
 
   __device__ __forceinline__ Order& open_order() {
-    control_.order(ring_.index).empty.wait(ring_.parity ^ 1);
+    control_.order(ring_.index).empty.sleep_until(ring_.parity ^ 1);
     return control_.orders[ring_.index];
   }
 
@@ -110,6 +94,13 @@ class Planner {
     if (p_.form != KeyForm::paged || key >= lesser(item.keys.end, item.sequence.listed.end)) return;
     ptx::prefetch(p_.table.address(item.sequence.table_row,
                                    p_.by_page_size.divide(static_cast<int>(column_of(item.sequence, key)))));
+  }
+
+  __device__ __forceinline__ void prefetch_tails(const Item& item) const {
+    const int token =
+        item.sequence.first_token + lesser<int>(item.queries.begin + threadIdx.x, item.queries.end - 1);
+    ptx::prefetch(p_.tail_lens.address(token, 0));
+    ptx::prefetch(p_.tail_slots.address(token, 0));
   }
 
   [[nodiscard]] __device__ __forceinline__ int reported(int slot) const {
@@ -141,19 +132,30 @@ class Planner {
     return __all_sync(kAllLanes, valid);
   }
 
-  /// find_keys for the common case, with all its reads in flight at once. Returns whether every key has a
-  /// slot.
+  /// find_keys for the common case, with the reads of the table in flight at once, and then those of a tail.
+  /// Returns whether every key has a slot.
   __device__ __forceinline__ bool find_paged_keys(const Item& item, const LoadStep& step, int* slots) const {
+    const Sequence& sequence = item.sequence;
     int found[kPerLane];
-    int lowest = 0;
 #pragma unroll
-    for (int i = 0; i < kPerLane; ++i) {
-      const int key = step.begin + i * 32 + threadIdx.x;
-      const int nearest = lesser(greater(key, step.first), step.end - 1);
-      const int slot = paged_slot(p_, item.sequence, nearest);
-      lowest = lesser(lowest, slot);
-      found[i] = key == nearest ? slot : kNoSlot;
-    }
+    for (int i = 0; i < kPerLane; ++i) found[i] = kNoSlot;
+    int lowest = 0;
+    const auto look_up = [&](Range keys, const auto& slot_of_key) {
+      if (keys.empty()) return;
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) {
+        const int key = step.begin + i * 32 + threadIdx.x;
+        const int nearest = lesser(greater(key, keys.begin), keys.end - 1);
+        const int slot = slot_of_key(nearest);
+        lowest = lesser(lowest, slot);
+        found[i] = key == nearest ? slot : found[i];
+      }
+    };
+    const int tail_begin = p_.tail_lens ? sequence.listed.end : step.end;
+    look_up({step.first, lesser(step.end, tail_begin)},
+            [&](int key) { return paged_slot(p_, sequence, key); });
+    look_up({greater(step.first, tail_begin), step.end},
+            [&](int key) { return tail_slot(p_, sequence, step.owner, key); });
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) slots[i * 32 + threadIdx.x] = found[i];
     if (lowest == kNoSlot) report(params_, Fault::page);
@@ -161,13 +163,16 @@ class Planner {
   }
 
   /// A key that no row sees becomes zeros, for a zero weight would keep a NaN.
-  __device__ __forceinline__ void find_keys(const Item& item, const LoadStep& step, int* slots) const {
+  __device__ __forceinline__ bool find_keys(const Item& item, const LoadStep& step, int* slots) const {
+    bool whole = true;
 #pragma unroll 1
     for (int i = threadIdx.x; i < kBlock; i += 32) {
       const int key = step.begin + i;
       const bool seen = key >= step.first && key < step.end && (!p_.mask_indptr || is_unmasked(item, key));
       slots[i] = seen ? reported(slot_of(p_, item.sequence, step.owner, key)) : kNoSlot;
+      whole &= slots[i] != kNoSlot;
     }
+    return __all_sync(kAllLanes, whole);
   }
 
   [[nodiscard]] __device__ __forceinline__ bool is_unmasked(const Item& item, int key) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "gpu/attention/control.cuh"
+#include "gpu/ptx/warp_matrix.cuh"
 #include "gpu/ptx/wgmma.cuh"
 
 namespace lockstep::gpu::attention {
@@ -12,36 +13,56 @@ class Products {
   static constexpr bool kLatent = kGeometry.latent;
   static constexpr int kBlock = kGeometry.shape.block, kKeyWidth = kGeometry.shape.key_width;
   static constexpr int kColumns = kGeometry.columns();
-  static constexpr int kQBytes = kGeometry.q_bytes(), kKBytes = kGeometry.k_bytes(),
-                       kVBytes = kGeometry.v_bytes();
   static constexpr int kPanelBytes = kBlock * ptx::kPanelRowBytes;
   static constexpr int kQPanelBytes = kWarpgroupRows * ptx::kPanelRowBytes;
 
  public:
-  __device__ __forceinline__ Products(const SharedLayout& layout, int warpgroup)
-      : layout_(layout), warpgroup_(warpgroup) {}
+  /// The steps of 16 columns for which Q is kept in registers, which spares shared memory's bandwidth.
+  static constexpr int kHeldSteps = kClass <= HeadClass::h128 ? 4 : 0;
+  static constexpr bool kHoldsQ = kHeldSteps == kKeyWidth / 16;
 
+  __device__ __forceinline__ explicit Products(int warpgroup) : warpgroup_(warpgroup) {}
+
+  __device__ __forceinline__ void load_queries() {
+    const uint32_t thread = fresh_thread();
+    const uint32_t q = Shared::address(geometry_of(kClass).q_at(warpgroup_));
+#pragma unroll
+    for (int step = 0; step < kHeldSteps; ++step) {
+      q_[step] = ptx::load_block<false>(
+          q + step / 4 * kQPanelBytes +
+          ptx::swizzled(thread / 32 % 4 * kWarpRows + thread % 16, step % 4 * 2 + thread / 16 % 2));
+    }
+  }
+
+  /// Over the key's columns [kBegin, kEnd).
+  template <int kBegin = 0, int kEnd = kKeyWidth>
   __device__ __forceinline__ void start_scores(float (&scores)[kBlock / 2], int stage) const {
-    const auto q = ptx::Descriptor::of(Shared::address(kLatent ? 0 : warpgroup_ * kQBytes));
-    const auto k = ptx::Descriptor::of(Shared::address(layout_.keys + stage * kKBytes));
+    // The last term is 0. Without it ptxas keeps every step's descriptor through the main loop, and spills.
+    const auto q =
+        ptx::Descriptor::of(Shared::address(0)) + geometry_of(kClass).q_at(warpgroup_) + (stage & ~15);
+    const auto k = ptx::Descriptor::of(Shared::address(0)) + geometry_of(kClass).k_at(stage);
     ptx::wgmma_fence();
 #pragma unroll
-    for (int step = 0; step < kKeyWidth / 16; ++step) {
+    for (int step = kBegin / 16; step < kEnd / 16; ++step) {
       const int in_panel = step % 4 * 32;
-      ptx::wgmma<kType, kBlock>(scores, q + (step / 4 * kQPanelBytes + in_panel),
-                                k + (step / 4 * kPanelBytes + in_panel), step > 0);
+      const auto keys = k + (step / 4 * kPanelBytes + in_panel);
+      if (step < kHeldSteps) {
+        ptx::wgmma<kType, kBlock>(scores, q_[step < kHeldSteps ? step : 0].pairs, keys, step > 0);
+      } else {
+        ptx::wgmma<kType, kBlock>(scores, q + (step / 4 * kQPanelBytes + in_panel), keys, step > 0);
+      }
     }
     ptx::wgmma_commit();
   }
 
-  /// Adds to `output`, or replaces it if the step opens a segment.
+  /// Adds to `output`, unless told to `replace` it.
   __device__ __forceinline__ void start_output(float (&output)[kColumns / 2], uint32_t (&weights)[kBlock / 4],
-                                               int stage, const Step& step) const {
+                                               int stage, bool replace) const {
     constexpr int kN = kColumns < 128 ? kColumns : 128;
     constexpr int kPartBytes = kN / ptx::kPanelWidth * kPanelBytes;
-    const int offset = kLatent ? layout_.keys + stage * kKBytes + warpgroup_ * (kColumns / kN) * kPartBytes
-                               : layout_.values + stage * kVBytes;
-    const auto v = ptx::Descriptor::of(Shared::address(offset), kPanelBytes);
+    const int offset =
+        geometry_of(kClass).v_at(stage) + (kLatent ? warpgroup_ * (kColumns / kN) * kPartBytes : 0);
+    const auto v = ptx::Descriptor::of(Shared::address(0), kPanelBytes) + offset;
     ptx::pin(output);
     ptx::pin(weights);
     ptx::wgmma_fence();
@@ -51,15 +72,15 @@ class Products {
       for (int part = 0; part < kColumns / kN; ++part) {
         ptx::wgmma<kType, kN, true>(output + part * kN / 2, &weights[4 * k],
                                     v + (part * kPartBytes + k * 16 * ptx::kPanelRowBytes),
-                                    k > 0 || !step.has(Step::opens_segment));
+                                    k > 0 || !replace);
       }
     }
     ptx::wgmma_commit();
   }
 
  private:
-  const SharedLayout& layout_;
   int warpgroup_;
+  ptx::Block q_[greater(kHeldSteps, 1)];
 };
 
 /// Waits for the product into `accumulators`, leaving `kPending` later ones to run.

@@ -128,7 +128,7 @@ class Scheduler {
     static_cast<WorkItem&>(item) = work_item;
     item.sequence = work_.sequence;
     item.common = common_to(p, work_.sequence, work_item.queries);
-    item.boxable = p.mask_indptr || params_.box_rows == 0 ? Range{} : work_.keys.meet(work_.sequence.listed);
+    item.boxable = p.mask_indptr ? Range{} : work_.keys.meet(work_.sequence.listed);
     item.sparse = runs_in_sparse_wave(params_.policy, load_, items_.before + index);
     item.parts = cut_.parts;
     item.slot_stride = work_.rows * p.kv_heads;

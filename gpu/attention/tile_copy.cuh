@@ -13,6 +13,7 @@ struct RowList {
   const Vectors& vectors;
   const SlotStrides& strides;
   const char* first;  ///< Slot 0.
+  int first_column;
   const int* slots;
   bool whole;  ///< No row has kNoSlot.
   ptx::CachePolicy policy;
@@ -33,6 +34,43 @@ struct TileCopy {
     gather<Plain>(tile, {thread}, rows, by_page_size);
   }
 
+  /// Whether gather_whole can read these vectors.
+  __device__ __forceinline__ static bool is_plain(const Vectors& vectors, const SlotStrides& strides,
+                                                  int width) {
+    return vectors.dtype != DType::e4m3 && strides.regular && vectors.width == width;
+  }
+
+  /// `gather` in the fewest instructions, where every row has a slot. A warp takes eight rows at a time.
+  __device__ __forceinline__ static void gather_whole(uint32_t tile, const RowList& rows, int warp) {
+    constexpr int kStride = 8 * kCopyThreads / 32;
+    constexpr int kTurns = ceil_div(kRows, kStride);
+    const int chunk = threadIdx.x % 8;
+    const uint32_t row = threadIdx.x / 8 * 2 - 8;
+    const uint32_t to[2] = {ptx::copy_target(tile, row, chunk), ptx::copy_target(tile, row + 1, chunk)};
+    const char* first = rows.first + 2 * rows.first_column + 16 * chunk;
+    const bool has_last = 8 * warp + (kTurns - 1) * kStride < kRows;
+    int2 slots[kTurns];
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (turn + 1 < kTurns || has_last)
+        slots[turn] = *reinterpret_cast<const int2*>(rows.slots + row + turn * kStride);
+    }
+#pragma unroll
+    for (int turn = 0; turn < kTurns; ++turn) {
+      if (turn + 1 == kTurns && !has_last) break;
+#pragma unroll
+      for (int i = 0; i < 2; ++i) {
+        const char* from =
+            ptx::indexed(first, i == 0 ? slots[turn].x : slots[turn].y, rows.strides.slot_bytes);
+#pragma unroll
+        for (int panel = 0; panel < kPanels; ++panel) {
+          ptx::copy_16(to[i] + turn * kStride * ptx::kPanelRowBytes + panel * kPanelBytes,
+                       from + panel * ptx::kPanelRowBytes, true, rows.policy);
+        }
+      }
+    }
+  }
+
   /// Widens packed e4m3 in place, for the tensor cores. Copiers widen just the pieces that they copied.
   template <DType kType, int kThreads>
   __device__ __forceinline__ static void widen(uint32_t tile, uint32_t thread) {
@@ -42,30 +80,31 @@ struct TileCopy {
     constexpr int kTurns = Own::kPieces > 2 ? 1 : kThreads == kWarpgroup && Own::kPieces == 1 ? 4 : 2;
     const bool swapped = own.stagger() != 0;
 #pragma unroll 1
-    for (int first = own.first_row(); first < kRows; first += kTurns * Own::kRowsAtOnce) {
+    for (int done = 0; done < kRows; done += kTurns * Own::kRowsAtOnce) {
       uint4 packed[kTurns][Own::kPieces];
       uint32_t at[kTurns];
-      const auto inside = [first](int turn) {
-        return kRows % (kTurns * Own::kRowsAtOnce) == 0 || first + turn * Own::kRowsAtOnce < kRows;
-      };
+      bool inside[kTurns];
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
-        const int row = first + (inside(turn) ? turn : 0) * Own::kRowsAtOnce;
+        const int row = done + own.first_row() + turn * Own::kRowsAtOnce;
+        inside[turn] = kRows % (kTurns * Own::kRowsAtOnce) == 0 || row < kRows;
         at[turn] = own.address(tile, row);
 #pragma unroll
         for (int piece = 0; piece < Own::kPieces; ++piece)
-          packed[turn][piece] = ptx::load_shared_16(own.landing(tile, row) + Own::offset(piece));
+          packed[turn][piece] =
+              ptx::load_shared_16(own.landing(tile, inside[turn] ? row : 0) + Own::offset(piece));
       }
       __syncwarp();  // The lanes of a row overwrite each other's pieces.
 #pragma unroll
       for (int turn = 0; turn < kTurns; ++turn) {
+        if (!inside[turn]) continue;
 #pragma unroll
         for (int piece = 0; piece < Own::kPieces; ++piece) {
           const uint4 p = packed[turn][piece];
           ptx::store_shared_16(at[turn] + Own::offset(piece),
-                               widen_eight<kType>(swapped ? p.z : p.x, swapped ? p.w : p.y));
+                               ptx::widen_e4m3_eight<kType>(swapped ? p.z : p.x, swapped ? p.w : p.y));
           ptx::store_shared_16((at[turn] ^ 16) + Own::offset(piece),
-                               widen_eight<kType>(swapped ? p.x : p.z, swapped ? p.y : p.w));
+                               ptx::widen_e4m3_eight<kType>(swapped ? p.x : p.z, swapped ? p.y : p.w));
         }
       }
     }
@@ -73,16 +112,17 @@ struct TileCopy {
   }
 
   /// One thread of copying warp `warp` has the copy engine fetch that warp's boxes.
-  __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const CUtensorMap& map, int box_rows,
-                                                     const Order& order, int warp, ptx::Barrier& landed,
-                                                     ptx::CachePolicy policy) {
+  __device__ __forceinline__ static void fetch_boxes(uint32_t tile, const CUtensorMap& map, int first_column,
+                                                     int box_rows, const Order& order, int warp,
+                                                     ptx::Barrier& landed, ptx::CachePolicy policy) {
 #pragma unroll 1
     for (int box = warp; box * box_rows < kRows; box += kCopyThreads / 32) {
       const int2 place = reinterpret_cast<const int2*>(order.slots)[box];
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
         ptx::copy_box(tile + panel * kPanelBytes + box * box_rows * ptx::kPanelRowBytes, &map,
-                      panel * ptx::kPanelWidth, order.kv_head, place.y, place.x, landed, policy);
+                      first_column + panel * ptx::kPanelWidth, order.kv_head, place.y, place.x, landed,
+                      policy);
       }
     }
   }
@@ -129,11 +169,11 @@ struct TileCopy {
   template <class Own>
   __device__ __forceinline__ static void gather(uint32_t tile, Own own, const RowList& rows,
                                                 const Divisor& by_page_size) {
-    const char* first = rows.first + own.first_column() * Own::kElementBytes;
-    const int columns_left = rows.vectors.width - own.first_column();
+    const char* first = rows.first + (rows.first_column + own.first_column()) * Own::kElementBytes;
+    const int columns_left = rows.vectors.width - rows.first_column - own.first_column();
     if (!rows.strides.regular) return gather_irregular(tile, own, rows, by_page_size, first, columns_left);
 
-    if (rows.whole && rows.vectors.width == kWidth)
+    if (Own::kElementBytes == 1 && rows.whole && rows.vectors.width - rows.first_column >= kWidth)
       return gather_regular<true>(tile, own, rows, first, columns_left);
     gather_regular<false>(tile, own, rows, first, columns_left);
   }
@@ -187,12 +227,6 @@ struct TileCopy {
         }
       }
     }
-  }
-
-  template <DType kType>
-  __device__ __forceinline__ static uint4 widen_eight(uint32_t first, uint32_t second) {
-    return {ptx::widen_e4m3_pair<kType>(first), ptx::widen_e4m3_pair<kType>(first >> 16),
-            ptx::widen_e4m3_pair<kType>(second), ptx::widen_e4m3_pair<kType>(second >> 16)};
   }
 };
 

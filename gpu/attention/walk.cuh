@@ -18,6 +18,11 @@ class Walk {
 
   __device__ __forceinline__ LoadStep next() {
     const Grid& grid = params_.policy.grid;
+    if (key_ + grid.block <= run_end_) {
+      const int begin = key_;
+      key_ += grid.block;
+      return {{begin, key_, Step::kEveryQuery, run_flags_}, begin};
+    }
     while (true) {
       const Range block = grid.block_at(key_);
       Range keys{key_, lesser(block.end, item_.keys.end)};
@@ -49,10 +54,12 @@ class Walk {
     const auto fills = [&](Range range) {
       return range.begin <= block.begin && block.begin + grid.block <= range.end;
     };
-    if (!fills(item_.common.meet(keys))) flags |= Step::masked;
-    const bool aligned = params_.problem.form != KeyForm::paged ||
-                         (column_of(item_.sequence, block.begin) & (params_.box_rows - 1)) == 0;
-    if (fills(item_.boxable) && aligned) flags |= Step::boxed;
+    const bool boxed = params_.box_rows > 0 && starts_a_box(params_, item_.sequence, block.begin);
+    if (fills(item_.boxable)) flags |= boxed ? Step::boxed : Step::whole;
+    const Range unmasked = item_.common.meet(item_.keys);
+    if (!fills(unmasked.meet(keys))) return flags | Step::masked;
+    run_end_ = lesser(lesser(unmasked.meet(item_.boxable).end, item_.keys.end - 1), segment_end_);
+    run_flags_ = flags & (Step::boxed | Step::whole);
     return flags;
   }
 
@@ -60,6 +67,9 @@ class Walk {
   const Item& item_;
   int key_, query_;
   int segment_end_ = 0;
+  /// Up to here the blocks need no mask, open no segment and are not the last.
+  int run_end_ = 0;
+  uint32_t run_flags_ = 0;
 };
 
 }  // namespace lockstep::gpu::attention

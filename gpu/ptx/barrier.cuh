@@ -52,6 +52,15 @@ struct Barrier {
         "r"(parity)
         : "memory");
   }
+  /// Likewise for a long wait. It sleeps instead of asking again and again, which saves issue slots.
+  __device__ __forceinline__ void sleep_until(int parity) {
+    asm volatile(
+        "{\n.reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1, 1000000;\n"
+        "@!done bra again;\n}" ::"r"(shared_address(this)),
+        "r"(parity)
+        : "memory");
+  }
 };
 
 /// A named barrier. Number 0 is __syncthreads's.

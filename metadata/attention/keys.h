@@ -220,10 +220,14 @@ LOCKSTEP_HD int listed_slot(const AttentionProblem& p, const Sequence& s, int ke
   return (p.form == KeyForm::dense ? s.table_row * p.page_size : 0) + static_cast<int>(column_of(s, key));
 }
 
+/// The slot of a key in query `i`'s tail.
+LOCKSTEP_HD int tail_slot(const AttentionProblem& p, const Sequence& s, int i, int key) {
+  return checked_slot(p, p.tail_slots.at(s.first_token + i, key - s.listed.end));
+}
+
 /// The slot of position `key` of query `i`'s history, which must be among its stored positions.
 LOCKSTEP_HD int slot_of(const AttentionProblem& p, const Sequence& s, int i, int key) {
-  if (p.tail_lens && key >= s.listed.end)
-    return checked_slot(p, p.tail_slots.at(s.first_token + i, key - s.listed.end));
+  if (p.tail_lens && key >= s.listed.end) return tail_slot(p, s, i, key);
   if (p.form == KeyForm::paged) return paged_slot(p, s, key);
   return listed_slot(p, s, key, p.form == KeyForm::csr ? p.table[column_of(s, key)] : 0);
 }
