@@ -57,7 +57,7 @@ struct ScoreRule {
 
   [[nodiscard]] LOCKSTEP_HD float score(float dot) const {
     if (kind == Kind::plain) return dot;
-    return kind == Kind::scaled ? dot * inner : exact::tanh(dot * inner);
+    return kind == Kind::scaled ? dot * inner : exact::scaled_tanh(dot * inner);
   }
 };
 
@@ -68,7 +68,8 @@ LOCKSTEP_HD ScoreRule score_rule(const AttentionProblem& p, int sequence, int kv
     to_logit *= exact::log(static_cast<float>(position)) / exact::log(static_cast<float>(p.temperature_len));
   }
   const float scale = p.scale * p.q_descale.at(sequence, kv_head) * p.k_descale.at(sequence, kv_head);
-  if (p.softcap > 0) return {ScoreRule::Kind::capped, scale / p.softcap, p.softcap * to_logit};
+  if (p.softcap > 0)
+    return {ScoreRule::Kind::capped, scale / p.softcap * exact::kTanhScale, p.softcap * to_logit};
   if (scale > 0) return {ScoreRule::Kind::plain, 1, scale * to_logit};
   return {ScoreRule::Kind::scaled, scale, to_logit};
 }

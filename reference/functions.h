@@ -35,30 +35,32 @@ LOCKSTEP_HD float log(float x) {
   return fmaf(static_cast<float>(exponent), kLn2, fmaf(z * u, series, 2 * z));
 }
 
-/// tanh takes tanh_near below this magnitude and tanh_far from it on.
-inline constexpr float kTanhSwitch = 0.625F;
+/// The pieces of tanh(y) take z = kTanhScale * y. That makes tanh_near's leading coefficient 1, and saves an
+/// operation on every score.
+inline constexpr float kTanhScale = 0x1.50d66ap-1F;
 
-/// A minimax polynomial: coefficients of y^3, y^5, y^7 and y^9.
-inline constexpr float kTanh3 = -0x1.5552d2p-2F, kTanh5 = 0x1.108ffep-3F;
-inline constexpr float kTanh7 = -0x1.a9c05ep-5F, kTanh9 = 0x1.f2f474p-7F;
+/// tanh_near serves below this magnitude of z, and tanh_far from it on.
+inline constexpr float kTanhSwitch = 0.25F;
 
-LOCKSTEP_HD float tanh_near(float y) {
-  const float u = y * y;
-  return y * fmaf(fmaf(fmaf(fmaf(kTanh9, u, kTanh7), u, kTanh5), u, kTanh3), u, 1.0F);
+/// A minimax polynomial of degree 5, with its square completed.
+LOCKSTEP_HD float tanh_near(float z) {
+  const float t = fmaf(z, z, -0x1.2b4af6p-1F);
+  return z * fmaf(t, t, 0x1.2da604p+0F);
 }
 
-/// A minimax polynomial for (1 - e) / (1 + e) with e = exp(-2|y|): coefficients of e to e^5.
-inline constexpr float kTanhFar1 = -0x1.fffd52p+0F, kTanhFar2 = 0x1.ff7504p+0F, kTanhFar3 = -0x1.f6b91cp+0F;
-inline constexpr float kTanhFar4 = 0x1.b87fc2p+0F, kTanhFar5 = -0x1.dfdc8ep-1F;
-
-LOCKSTEP_HD float tanh_far(float y) {
-  const float e = ex2(fabsf(y) * (-2 * kLog2E));
-  const float series =
-      fmaf(fmaf(fmaf(fmaf(kTanhFar5, e, kTanhFar4), e, kTanhFar3), e, kTanhFar2), e, kTanhFar1);
-  return copysignf(fmaf(series, e, 1.0F), y);
+/// A minimax polynomial for (1 - e) / (1 + e), with e = exp(-2|y|).
+LOCKSTEP_HD float tanh_far(float z) {
+  constexpr float kToExponent = -2 * kLog2E / kTanhScale;
+  const float e = ex2(fabsf(z) * kToExponent);
+  const float upper = fmaf(fmaf(0x1.f0676ep-2F, e, -0x1.4915dep+0F), e, 0x1.cdf55p+0F);
+  const float series = fmaf(fmaf(fmaf(upper, e, -0x1.f8869p+0F), e, 0x1.ff766cp+0F), e, -0x1.fffc96p+0F);
+  return copysignf(fmaf(series, e, 1.0F), z);
 }
 
-LOCKSTEP_HD float tanh(float y) { return fabsf(y) < kTanhSwitch ? tanh_near(y) : tanh_far(y); }
+LOCKSTEP_HD float scaled_tanh(float z) { return fabsf(z) < kTanhSwitch ? tanh_near(z) : tanh_far(z); }
+
+/// Within 7 millionths of its value.
+LOCKSTEP_HD float tanh(float y) { return scaled_tanh(y * kTanhScale); }
 
 }  // namespace exact
 }  // namespace lockstep

@@ -15,7 +15,7 @@ namespace {
 void score_and_mask(const Query& query, const ScoreRule& rule, int first, float* x, int size) {
   if (rule.kind == ScoreRule::Kind::capped) {
 #pragma omp simd
-    for (int j = 0; j < size; ++j) x[j] = exact::tanh(x[j] * rule.inner);
+    for (int j = 0; j < size; ++j) x[j] = exact::scaled_tanh(x[j] * rule.inner);
   } else if (rule.kind == ScoreRule::Kind::scaled) {
     for (int j = 0; j < size; ++j) x[j] = rule.score(x[j]);
   }

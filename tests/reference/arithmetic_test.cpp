@@ -96,7 +96,7 @@ TEST_CASE("narrowing undoes widening, and rounds ties to even", "[reference]") {
   CHECK(std::isnan(round_to(DType::e4m3, 465)));
 }
 
-TEST_CASE("log and tanh are within a millionth of float64", "[reference]") {
+TEST_CASE("log is within a millionth of float64, and tanh within seven", "[reference]") {
   double worst_log = 0;
   double worst_tanh = 0;
   for (uint32_t bits = 0x00800001; bits < kInfinityBits; bits += 4099) {
@@ -105,7 +105,7 @@ TEST_CASE("log and tanh are within a millionth of float64", "[reference]") {
     worst_tanh = std::max(worst_tanh, std::abs(exact::tanh(-float_of(bits)) / std::tanh(-x) - 1));
   }
   CHECK(worst_log < 1e-6);
-  CHECK(worst_tanh < 1e-6);
+  CHECK(worst_tanh < 7e-6);
   CHECK(bits_of(exact::log(1)) == 0);
   CHECK(exact::tanh(INFINITY) == 1);
 }
