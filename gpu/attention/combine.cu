@@ -7,6 +7,7 @@
 namespace lockstep::gpu::attention {
 namespace {
 
+constexpr int kMostColumns = 4;
 constexpr int kCombineWarps = 4;
 constexpr int kCombineThreads = 32 * kCombineWarps;
 
@@ -15,6 +16,7 @@ struct CombineParams {
   const WorkspaceHeader* header;
   Pool pool;
   int slot_width, most_rows;
+  Divisor warps_per_row;
 };
 
 /// One warp folds 32 * kColumns columns of a row, reading kParts parts at a time.
@@ -44,9 +46,10 @@ class RowFolder {
     float values[kColumns];
   };
 
+  /// What each lane has worked out for its part, for all lanes to read.
   struct alignas(16) Factors {
-    Fold fold;
-    float sum;
+    Fold folds[32];
+    float weighted_sums[32];
   };
 
   static constexpr int kAtOnce = kParts / 4;
@@ -84,19 +87,24 @@ class RowFolder {
       through = fmaxf(through, __shfl_up_sync(kAllLanes, through, distance));
     const float before = __shfl_up_sync(kAllLanes, through, 1);
     Normaliser earlier{threadIdx.x % 32 == 0 ? total_.maximum : before};
-    __shared__ Factors factors[kCombineThreads];
+    __shared__ Factors all_factors[kCombineWarps];
+    Factors& factors = all_factors[threadIdx.x / 32];
+    const Fold own = fold_into(earlier, batch.normaliser);
     __syncwarp();
-    factors[threadIdx.x] = {fold_into(earlier, batch.normaliser), batch.normaliser.sum};
+    factors.folds[threadIdx.x % 32] = own;
+    factors.weighted_sums[threadIdx.x % 32] = batch.normaliser.sum * own.later;
     __syncwarp();
     total_.maximum = __shfl_sync(kAllLanes, through, kParts - 1);
+    const uint32_t present = __ballot_sync(kAllLanes, threadIdx.x % 32 < count);
 #pragma unroll
     for (int n = 0; n < kParts; ++n) {
       if (n % kAtOnce == 0 && n >= count) break;
-      const Factors part = factors[threadIdx.x / 32 * 32 + n];
-      total_.sum = part.fold(total_.sum, part.sum);
+      const Fold fold = factors.folds[n];
+      total_.sum = Fold{fold.earlier, 1}(total_.sum, factors.weighted_sums[n]);
 #pragma unroll
-      for (int c = 0; c < kColumns; ++c)
-        folded_[c] = n < count ? part.fold(folded_[c], batch.parts[n].values[c]) : folded_[c];
+      for (int c = 0; c < kColumns; ++c) {
+        if ((present >> n & 1) != 0) folded_[c] = fold(folded_[c], batch.parts[n].values[c]);
+      }
     }
   }
 
@@ -125,25 +133,43 @@ class RowFolder {
   float folded_[kColumns] = {};
 };
 
+/// The compiler would put an ordinary read off until it knows that the entry is in use.
+__device__ __forceinline__ SplitRow read_at_once(const SplitRow& entry) {
+  SplitRow row;
+  asm volatile(
+      "ld.relaxed.gpu.global.v4.b32 {%0, %1, %2, %3}, [%6];\nld.relaxed.gpu.global.v2.b32 {%4, %5}, [%6 + "
+      "16];"
+      : "=r"(row.sequence), "=r"(row.row), "=r"(row.head), "=r"(row.parts), "=r"(row.first_slot),
+        "=r"(row.slot_stride)
+      : "l"(&entry)
+      : "memory");
+  return row;
+}
+
 template <int kColumns, int kParts>
 __global__ void __launch_bounds__(kCombineThreads, 4)
     combine_kernel(const __grid_constant__ CombineParams params) {
   ptx::release_next_kernel();
-  const int per_row = ceil_div(params.problem.out.width, 32 * kColumns);
   int unit = uniform(threadIdx.x / 32) * gridDim.x + blockIdx.x;
-  int row = unit / per_row;
+  int row = params.warps_per_row.divide(unit);
+  // If the previous call used this warp's first entry, it is read along with the count, not after it.
+  const bool likely = row < lesser(__ldcg(&params.header->split_rows), params.most_rows);
   ptx::wait_for_previous_kernel();
-  // The first entry is read along with the count. It is in bounds even if it is not in use.
-  SplitRow split = params.pool.rows[lesser(row, params.most_rows - 1)];
-  const int rows = uniform(params.header->split_rows);
-  while (row < rows) {
-    const int first_index = (unit - row * per_row) * 32 * kColumns;
+  SplitRow split = likely ? read_at_once(params.pool.rows[row]) : SplitRow{};
+  const int rows = uniform(__ldcg(&params.header->split_rows));
+  if (row >= rows) return;
+  if (!likely) split = read_at_once(params.pool.rows[row]);
+  while (true) {
+    const int first_index = (unit - row * params.warps_per_row.value()) * 32 * kColumns;
     SplitRow current = split;
     current.parts = uniform(current.parts);
-    unit += gridDim.x * (kCombineThreads / 32);
-    row = unit / per_row;
-    if (row < rows) split = params.pool.rows[row];
+    unit += gridDim.x * kCombineWarps;
+    row = params.warps_per_row.divide(unit);
+    const bool more =
+        kColumns == kMostColumns && row < rows;  // The narrower forms have a warp for each unit.
+    if (more) split = params.pool.rows[row];
     RowFolder<kColumns, kParts>(params, current, first_index).run();
+    if (!more) return;
   }
 }
 
@@ -152,18 +178,22 @@ __global__ void __launch_bounds__(kCombineThreads, 4)
 void launch_combine(const Params& params, bool sits_beside, Stream stream) {
   const AttentionProblem& p = params.problem;
   const int64_t rows = lesser<int64_t>(int64_t{p.tokens} * p.heads, params.policy.pool_slots / 2);
-  const CombineParams combine{p, params.header, params.pool, shape_of(head_class_of(p)).value_width,
-                              static_cast<int>(rows)};
   const int64_t most_blocks = int64_t{params.policy.workers} * (sits_beside ? 1 : 4);
   const auto warps_for = [&](int columns) { return rows * ceil_div(p.out.width, 32 * columns); };
   const auto fits = [&](int columns) { return warps_for(columns) <= most_blocks * kCombineWarps; };
   // Few rows have many parts, and want many warps that each read far ahead.
-  const int columns = fits(1) ? 1 : fits(2) ? 2 : 4;
+  const int columns = fits(1) ? 1 : fits(2) ? 2 : kMostColumns;
   const int64_t blocks = greater(lesser<int64_t>(warps_for(columns), params.policy.workers),
                                  lesser(ceil_div<int64_t>(warps_for(columns), kCombineWarps), most_blocks));
+  const CombineParams combine{p,
+                              params.header,
+                              params.pool,
+                              shape_of(head_class_of(p)).value_width,
+                              static_cast<int>(rows),
+                              Divisor(ceil_div(p.out.width, 32 * columns))};
   launch_overlapped(columns == 1   ? combine_kernel<1, 32>
                     : columns == 2 ? combine_kernel<2, 16>
-                                   : combine_kernel<4, 8>,
+                                   : combine_kernel<kMostColumns, 8>,
                     {dim3(blocks), kCombineThreads}, stream, combine);
 }
 

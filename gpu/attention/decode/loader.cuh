@@ -32,6 +32,7 @@ class Loader {
   __device__ __forceinline__ void load(const Item& item) {
     const Table<kPerLane> table(p_, item.sequence, first_row_ + threadIdx.x % 32);
     const int kv_head = uniform(item.kv_head);
+    sparse_ = __all_sync(kAllLanes, item.sparse);
     Blocks blocks(params_.policy.grid, item);
     const auto first = table.locate(blocks);
     auto entries = table.read(first);
@@ -59,8 +60,8 @@ class Loader {
 
   /// The copy engine fills one SM faster, but cp.async gets more from a busy memory.
   [[nodiscard]] __device__ __forceinline__ bool is_boxed(const Item& item, const Blocks& blocks) const {
-    return !M::kPacked && params_.box_rows > 0 && blocks.keys().size() == M::kBlock &&
-           __all_sync(kAllLanes, item.sparse && starts_a_box(params_, item.sequence, blocks.block().begin));
+    return !M::kPacked && sparse_ && params_.box_rows > 0 && blocks.keys().size() == M::kBlock &&
+           __all_sync(kAllLanes, starts_a_box(params_, item.sequence, blocks.block().begin));
   }
 
   /// Which of the two caches a panel of a piece is from, and which of that cache's panels it is.
@@ -116,6 +117,11 @@ class Loader {
 #pragma unroll
     for (int piece = 0; piece < M::kPieces; ++piece) {
       m.pieces[ring_.index].empty.wait(ring_.parity ^ 1);
+      if (M::kBusyDepth < M::kRingSize && !sparse_) {
+        const int earlier = ring_.index - M::kBusyDepth;
+        m.pieces[earlier < 0 ? earlier + M::kRingSize : earlier].empty.wait(ring_.parity ^
+                                                                            (earlier < 0 ? 1 : 0));
+      }
       fill(piece, ptx::shared_address(m.ring[ring_.index]), m.pieces[ring_.index].full);
       ring_.advance(M::kRingSize);
     }
@@ -181,6 +187,7 @@ class Loader {
   const AttentionProblem& p_;
   const Params& maps_;
   int first_row_;
+  bool sparse_ = false;  ///< Of the current item.
   bool has_full_width_ = p_.k.width == M::kKeyWidth && p_.v.width == M::kValueWidth;
   RingPosition ring_;
   Guess guess_{params_, M::get().lengths, Guess::Role::planner_or_loader};

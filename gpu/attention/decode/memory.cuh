@@ -53,9 +53,11 @@ struct Memory {
   /// The pieces that the scorers read come first, and those that the accumulators read come last.
   static constexpr int kScoredPieces = kLatent ? kPieces : 1;
   static constexpr int kFirstValuePiece = kLatent ? 0 : 1;
-  /// More bytes in flight would slow the memory down. The latent form needs them, for it holds a piece
-  /// longer.
-  static constexpr int kRingSize = ((kLatent ? 192 : 128) << 10) / kPieceBytes;
+  /// Outside the latent form the ring is even, so that each of its places has one reader.
+  static constexpr int kRingSize = ((kLatent || kRows == 8 ? 192 : 128) << 10) / kPieceBytes;
+  /// How much of the ring is used while the memory is busy. More would slow the memory down, and only the
+  /// smallest tiles are through with a piece soon enough for less.
+  static constexpr int kBusyDepth = kRows == 8 ? kRingSize / 2 : kRingSize;
   static constexpr int kItemSlots = 4;
 
   char ring[kRingSize][kPieceBytes];
