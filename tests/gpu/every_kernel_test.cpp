@@ -16,32 +16,48 @@ void check_attention(const props::Scenario& scenario) {
   CHECK_SAME_BITS(attend_on(Device::cuda, args), attend_on(Device::cpu, args));
 }
 
-/// A split decode and a prefill of two warpgroups' rows, in each head class.
-void check_head_classes(DType type, DType decode_cache_type, int decode_page, int prefill_page) {
-  for (const auto& [key_width, value_width] :
-       {std::pair(64, 64), {128, 128}, {192, 128}, {256, 256}, {64, 512}}) {
-    const bool latent = value_width == kMaxLatentSize;
-    props::Layer layer{type, type, latent, key_width, value_width, 1, 4};
-    const int segment = shape_of(layer).segment;
-    check_attention({.layer = layer,
-                     .requests = {make_request(1, latent ? segment + 44 : 300, 40)},
-                     .layout = {.page_size = prefill_page},
-                     .schedule = {.num_splits = 2}});
-    layer.cache_type = decode_cache_type;
-    check_attention({.layer = layer,
-                     .requests = {make_request(2, segment + 70, 1), make_request(3, 5, 1)},
-                     .layout = {.page_size = decode_page},
-                     .schedule = {.num_splits = 2}});
+std::vector<props::Layer> head_classes(DType type) {
+  return {{type, type, false, 64, 64, 1, 4},
+          {type, type, false, 128, 128, 1, 4},
+          {type, type, false, 192, 128, 1, 4},
+          {type, type, false, 256, 256, 1, 4},
+          {type, type, true, 64, 512, 1, 4}};
+}
+
+/// Rows for both warpgroups.
+void check_prefills(DType type, int page_size) {
+  for (const props::Layer& layer : head_classes(type))
+    check_attention(
+        {.layer = layer, .requests = {make_request(1, 300, 40)}, .layout = {.page_size = page_size}});
+}
+
+/// Each has a split row. The count of rows chooses the tile, and the kernel that combines the parts.
+void check_decodes(DType type, int page_size) {
+  for (props::Layer layer : head_classes(type)) {
+    const auto check = [&](int requests, int queries) {
+      props::Scenario scenario{
+          .layer = layer, .layout = {.page_size = page_size}, .schedule = {.num_splits = 2}};
+      for (int b = 0; b < requests; ++b)
+        scenario.requests.push_back(make_request(b, b == 0 ? shape_of(layer).segment + 70 : 9, queries));
+      check_attention(scenario);
+    };
+    check(2, 1);
+    if (layer.key_width == layer.value_width && layer.key_width > 64) check(5, 8);
+    layer.cache_type = DType::e4m3;
+    check(2, 1);
   }
 }
 
-TEST_CASE("every bf16 attention kernel gives the CPU's bits", "[kernels][gpu]") {
-  check_head_classes(DType::bf16, DType::bf16, 64, 1);
+TEST_CASE("every bf16 prefill kernel gives the CPU's bits", "[kernels][gpu]") {
+  check_prefills(DType::bf16, 1);
 }
-
-TEST_CASE("every fp16 attention kernel gives the CPU's bits", "[kernels][gpu]") {
-  check_head_classes(DType::f16, DType::e4m3, 1, 64);
+TEST_CASE("every fp16 prefill kernel gives the CPU's bits", "[kernels][gpu]") {
+  check_prefills(DType::f16, 64);
 }
+TEST_CASE("every bf16 decode kernel gives the CPU's bits", "[kernels][gpu]") {
+  check_decodes(DType::bf16, 64);
+}
+TEST_CASE("every fp16 decode kernel gives the CPU's bits", "[kernels][gpu]") { check_decodes(DType::f16, 1); }
 
 void check_delta(const props::DeltaRecipe& recipe) {
   const Args args = random_call(recipe);

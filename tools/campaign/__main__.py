@@ -20,8 +20,10 @@ SHARDS = 4
 SANITIZERS = ["memcheck", "racecheck", "initcheck"]
 # Under a sanitizer: tests that reach each of the larger kernels, and random cases for as long as time allows.
 SANITIZED_TESTS = {
-    "bf16": "every bf16 attention kernel*",
-    "fp16": "every fp16 attention kernel*",
+    "bf16-prefill": "every bf16 prefill kernel*",
+    "fp16-prefill": "every fp16 prefill kernel*",
+    "bf16-decode": "every bf16 decode kernel*",
+    "fp16-decode": "every fp16 decode kernel*",
     "delta": "every gated delta kernel*",
     "plain": "any size and layout of a plain batch*",
     "moves": "an accepted path moves*",
@@ -76,7 +78,7 @@ def report(jobs: list[Finished]) -> bool:
     for job in jobs:
         totals = re.findall(r"^seed: .*\n(?:drawn.*\n)*(cases: \d+)", job.output, re.MULTILINE)
         totals += re.findall(r"\d+ test cases?|\w+ SUMMARY.*", job.output)
-        print(f"{job.name:22} {job.seconds:4.0f} s  {job.verdict}", *totals, sep="; ", flush=True)
+        print(f"{job.name:24} {job.seconds:4.0f} s  {job.verdict}", *totals, sep="; ", flush=True)
     return all(job.status == 0 for job in jobs)
 
 
