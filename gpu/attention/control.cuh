@@ -79,9 +79,9 @@ struct Control {
     constexpr int kCopyWarps = kCopyThreads / 32;
     const int fillers = thread >= kFirstStage && params.idle_group_widens ? 4 : kCopyWarps;
     const int readers = thread < kFirstStage ? 4 : 8;
-    channels[thread].full.init(thread < kFirstItem ? fillers : 1);
-    channels[thread].empty.init(thread < kFirstOrder ? readers : kCopyWarps);
-    channels[thread].landed.init(kCopyWarps);
+    channels[thread].full.init_for_warps(thread < kFirstItem ? fillers : 1);
+    channels[thread].empty.init_for_warps(thread < kFirstOrder ? readers : kCopyWarps);
+    channels[thread].landed.init_for_warps(kCopyWarps);
     ptx::fence_async_proxy();
   }
 };

@@ -114,6 +114,8 @@ class Copier {
         Copy::fetch_boxes(tile, from.map, from.first_column, params_.box_rows, order, warp_, channel.full,
                           params_.key_policy);
         if (kLast) channel.full.arrive_expecting(warp_ == kSender ? Copy::kBytes + earlier_bytes : 0);
+      } else if (kLast) {
+        channel.full.stand_by();
       }
       __syncwarp();
       return;

@@ -85,6 +85,8 @@ class Planner {
       control_.orders[ring_.index].step = step;
       control_.orders[ring_.index].kv_head = kv_head;
       control_.order(ring_.index).full.arrive();
+    } else {
+      control_.order(ring_.index).full.stand_by();
     }
     ring_.advance(kOrderSlots);
   }

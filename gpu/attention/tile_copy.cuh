@@ -92,7 +92,7 @@ struct TileCopy {
 #pragma unroll
         for (int piece = 0; piece < Own::kPieces; ++piece)
           packed[turn][piece] =
-              ptx::load_shared_16(own.landing(tile, inside[turn] ? row : 0) + Own::offset(piece));
+              inside[turn] ? ptx::load_shared_16(own.landing(tile, row) + Own::offset(piece)) : uint4{};
       }
       __syncwarp();  // The lanes of a row overwrite each other's pieces.
 #pragma unroll

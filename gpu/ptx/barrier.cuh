@@ -17,6 +17,14 @@ __device__ __forceinline__ bool elect_one() {
   return elected != 0;
 }
 
+/// One lane arrives for its warp, after __syncwarp. compute-sanitizer's racecheck cannot follow that, and
+/// would report every access of the other lanes. So in a build for it, they arrive too.
+#ifdef LOCKSTEP_RACECHECK
+inline constexpr bool kAllLanesArrive = true;
+#else
+inline constexpr bool kAllLanesArrive = false;
+#endif
+
 /// An mbarrier in shared memory.
 struct Barrier {
   uint64_t state;
@@ -25,8 +33,13 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
                  : "memory");
   }
+  __device__ __forceinline__ void init_for_warps(int warps) { init(kAllLanesArrive ? 32 * warps : warps); }
   __device__ __forceinline__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
+  }
+  /// For the other lanes, where an elected one arrives for the warp.
+  __device__ __forceinline__ void stand_by() {
+    if constexpr (kAllLanesArrive) arrive();
   }
   /// Arrives, and makes the phase wait for `bytes` of bulk copies too.
   __device__ __forceinline__ void arrive_expecting(int bytes) {

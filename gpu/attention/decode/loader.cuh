@@ -87,7 +87,7 @@ class Loader {
       for_each_piece([&](int piece, uint32_t to, ptx::Barrier& landed) {
         fetch_boxes(piece, to, kv_head, slots, landed);
         __syncwarp();
-        if (ptx::elect_one()) landed.arrive_expecting(M::kPieceBytes / kLoaders);
+        ptx::elect_one() ? landed.arrive_expecting(M::kPieceBytes / kLoaders) : landed.stand_by();
       });
     } else if (whole) {
       for_each_piece([&](int piece, uint32_t to, ptx::Barrier& landed) {

@@ -81,15 +81,15 @@ struct Memory {
   __device__ __forceinline__ void init(int lane) {
     constexpr int kGroupWarps = kGroupThreads / 32;
     if (lane < kRingSize) {
-      pieces[lane].full.init(kLoaders);
-      pieces[lane].empty.init(kGroupWarps);
+      pieces[lane].full.init_for_warps(kLoaders);
+      pieces[lane].empty.init_for_warps(kGroupWarps);
     }
     if (lane < kItemSlots) {
-      item_channels[lane].full.init(1);
-      item_channels[lane].empty.init(kLoaders + 2 * kGroupWarps);
+      item_channels[lane].full.init_for_warps(1);
+      item_channels[lane].empty.init_for_warps(kLoaders + 2 * kGroupWarps);
     }
-    if (lane < 2) weights_free[lane].init(kGroupWarps);
-    if (lane == 0) next_item_wanted.init(kLoaders);
+    if (lane < 2) weights_free[lane].init_for_warps(kGroupWarps);
+    if (lane == 0) next_item_wanted.init_for_warps(kLoaders);
     ptx::fence_async_proxy();
   }
 
