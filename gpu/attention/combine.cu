@@ -48,7 +48,7 @@ class RowFolder {
 
   /// What each lane has worked out for its part, for all lanes to read.
   struct alignas(16) Factors {
-    Fold folds[32];
+    float2 folds[32];
     float weighted_sums[32];
   };
 
@@ -91,7 +91,7 @@ class RowFolder {
     Factors& factors = all_factors[threadIdx.x / 32];
     const Fold own = fold_into(earlier, batch.normaliser);
     __syncwarp();
-    factors.folds[threadIdx.x % 32] = own;
+    factors.folds[threadIdx.x % 32] = {own.earlier, own.later};
     factors.weighted_sums[threadIdx.x % 32] = batch.normaliser.sum * own.later;
     __syncwarp();
     total_.maximum = __shfl_sync(kAllLanes, through, kParts - 1);
@@ -99,7 +99,7 @@ class RowFolder {
 #pragma unroll
     for (int n = 0; n < kParts; ++n) {
       if (n % kAtOnce == 0 && n >= count) break;
-      const Fold fold = factors.folds[n];
+      const Fold fold{factors.folds[n].x, factors.folds[n].y};
       total_.sum = Fold{fold.earlier, 1}(total_.sum, factors.weighted_sums[n]);
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {

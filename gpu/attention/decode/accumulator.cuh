@@ -16,18 +16,15 @@ class Accumulator {
   }
 
  private:
-  static constexpr int kTiles = M::kValueWidth / 64;
   static constexpr int kGroups = M::kRows / 8;
   using Outputs = Product<M, true>;
-
-  __device__ __forceinline__ static int thread() { return threadIdx.x % kGroupThreads; }
 
   __device__ __forceinline__ void accumulate(const Item& item) {
     M& m = M::get();
     guess_.wait_for_inputs();
     if (!guess_.holds()) return m.discard_block(ring_, M::kScoredPieces, M::kPieces);
     const int rows = uniform(item.rows.size());
-    const bool has_sums = uniform(thread() / kSumLanes) < rows;
+    const bool has_sums = uniform(group_thread() / kSumLanes) < rows;
     Blocks blocks(params_.policy.grid, item);
     typename Outputs::Sums outputs;
     ptx::clear(outputs);
@@ -65,9 +62,9 @@ class Accumulator {
 
   /// Four threads have a row's sum, one lane each.
   __device__ __forceinline__ float add_weights(float sum) const {
-    const int row = thread() / kSumLanes;
+    const int row = group_thread() / kSumLanes;
     const auto* pairs =
-        reinterpret_cast<const float2*>(M::get().scores[buffer_.index][row]) + thread() % kSumLanes;
+        reinterpret_cast<const float2*>(M::get().scores[buffer_.index][row]) + group_thread() % kSumLanes;
     sum *= M::get().updates[buffer_.index][row].shrink;
 #pragma unroll
     for (int i = 0; i < M::kBlock / 2; i += kSumLanes) sum = (sum + pairs[i].x) + pairs[i].y;
@@ -78,11 +75,11 @@ class Accumulator {
   __device__ __forceinline__ void end_segment(const Item& item, Normaliser& total, float sum,
                                               bool ends_item) const {
     M& m = M::get();
-    const int row = item.rows.begin + thread() / kSumLanes;
-    RowEnding& ending = m.endings[thread() / kSumLanes];
+    const int row = item.rows.begin + group_thread() / kSumLanes;
+    RowEnding& ending = m.endings[group_thread() / kSumLanes];
     const Fold fold =
-        fold_into(total, {M::get().updates[buffer_.index][thread() / kSumLanes].maximum, row_sum(sum)});
-    if (thread() % kSumLanes != 0 || row >= item.rows.end) return;
+        fold_into(total, {M::get().updates[buffer_.index][group_thread() / kSumLanes].maximum, row_sum(sum)});
+    if (group_thread() % kSumLanes != 0 || row >= item.rows.end) return;
     ending.fold = fold;
     if (!ends_item) return;
     if (item.parts > 1) {
@@ -100,9 +97,9 @@ class Accumulator {
   }
 
   __device__ __forceinline__ void scale(typename Outputs::Sums& outputs) const {
-    const RowUpdate* updates = M::get().updates[buffer_.index] + thread() % 4 * 2;
+    const RowUpdate* updates = M::get().updates[buffer_.index] + group_thread() % 4 * 2;
 #pragma unroll
-    for (int i = 0; i < kTiles * Outputs::kPerTile; ++i)
+    for (int i = 0; i < Outputs::kTiles * Outputs::kPerTile; ++i)
       outputs[i] *= updates[i / 4 % kGroups * 8 + i % 2].shrink;
   }
 

@@ -48,13 +48,12 @@ class Closer {
   }
 
  private:
-  __device__ __forceinline__ static int thread() { return threadIdx.x % kGroupThreads; }
-  __device__ __forceinline__ static int first_row(int group) { return 8 * group + thread() % 4 * 2; }
+  __device__ __forceinline__ static int first_row(int group) { return 8 * group + group_thread() % 4 * 2; }
 
   [[nodiscard]] __device__ __forceinline__ float4& folded(int group, int tile) const {
     static_assert(kGroups * kTiles * kGroupThreads * sizeof(float4) <= kFoldedBytesPerWorker);
     return params_.folded[((blockIdx.x * kGroups + group) * kTiles + tile) * kGroupThreads +
-                          thread() % 4 * 32 + thread() / 4];
+                          group_thread() % 4 * 32 + group_thread() / 4];
   }
 
   __device__ __forceinline__ void fold(int group, float4 (&fours)[kTiles]) const {
@@ -76,7 +75,7 @@ class Closer {
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       if (first_row(group) + h >= rows_) break;
-      auto* to = reinterpret_cast<float2*>(M::get().endings[first_row(group) + h].to) + thread() / 4;
+      auto* to = reinterpret_cast<float2*>(M::get().endings[first_row(group) + h].to) + group_thread() / 4;
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
         const float4& four = fours[tile];
@@ -91,11 +90,11 @@ class Closer {
     const RowEnding* endings = M::get().endings;
     const Finish first{endings[first_row(group)].factor};
     const Finish second{endings[first_row(group) + 1].factor};
-    const int lane = thread() % 32;
+    const int lane = group_thread() % 32;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
       const int row = M::kPacked ? first_row(group) + h : 8 * group + lane / 4;
-      const int column = thread() / 32 * 16 + (M::kPacked ? lane / 4 * 2 : 8 * h + lane % 4 * 2);
+      const int column = group_thread() / 32 * 16 + (M::kPacked ? lane / 4 * 2 : 8 * h + lane % 4 * 2);
       auto* to = reinterpret_cast<uint32_t*>(endings[row].to + 2 * column);
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {

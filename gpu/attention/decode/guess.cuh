@@ -21,7 +21,7 @@ class CopiedLengths {
     const auto read = [](const IndexArray& array, int b) {
       return __ldcg(static_cast<const int*>(array.address(b, 0)));
     };
-    const int thread = threadIdx.x % kGroupThreads;
+    const int thread = group_thread();
     bool changed = false;
 #pragma unroll 1
     for (int first = 0; first <= p.batch; first += kGroupThreads) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "gpu/attention/decode/products.cuh"
-#include "gpu/ptx/copy.cuh"
+#include "gpu/attention/decode/queries.cuh"
 
 namespace lockstep::gpu::attention::decode {
 
@@ -30,13 +30,11 @@ class Scorer {
     float maximum;
   };
 
-  __device__ __forceinline__ static int thread() { return threadIdx.x % kGroupThreads; }
-
   __device__ __forceinline__ void score(const Item& item) {
     M& m = M::get();
     const int rows = uniform(item.rows.size());
     guess_.wait_for_inputs();
-    load_queries(item, rows);
+    Queries<M>(p_).load(item, rows);
     Row row = own_row(item);
     if (!guess_.holds()) return m.discard_block(ring_, 0, M::kScoredPieces);
     ptx::fence_async_proxy();
@@ -72,61 +70,15 @@ class Scorer {
     } while (blocks.advance());
   }
 
-  /// Eight threads share a row. In the latent form the rotary part comes last.
-  __device__ __forceinline__ void load_queries(const Item& item, int rows) const {
-    constexpr int kPanels = M::kQueryWidth / ptx::kPanelWidth;
-    const int chunk = thread() % 8;
-#pragma unroll 1
-    for (int first = 0; first < rows; first += kGroupThreads / 8) {
-      const int row = lesser(first + thread() / 8, rows - 1);
-      const bool inside = row == first + thread() / 8;
-      const RowName name = name_of_row(p_, item.kv_head, item.rows.begin + row);
-      uint4 eights[kPanels];
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        const bool is_latent = M::kLatent && panel < kPanels - 1;
-        const Vectors& q = is_latent ? p_.qv : p_.q;
-        eights[panel] = read_eight(q, q.at(item.sequence.index, item.sequence.row(p_, name.query), name.head),
-                                   (M::kLatent && !is_latent ? 0 : panel * ptx::kPanelWidth) + 8 * chunk);
-      }
-#pragma unroll
-      for (int panel = 0; panel < kPanels; ++panel) {
-        if (inside) store_eight(M::get().queries + panel * M::kRowPanelBytes, row, chunk, eights[panel]);
-      }
-    }
-  }
-
-  __device__ __forceinline__ uint4 read_eight(const Vectors& q, const char* row, int column) const {
-    if (column >= q.width) return {};
-    if (!has_packed_queries()) return *reinterpret_cast<const uint4*>(row + 2 * column);
-    const uint2 packed = *reinterpret_cast<const uint2*>(row + column);
-    return {packed.x, packed.y};
-  }
-
-  [[nodiscard]] __device__ __forceinline__ bool has_packed_queries() const {
-    return M::kPacked && M::kType == DType::bf16 && p_.q.dtype == DType::e4m3;
-  }
-
-  __device__ __forceinline__ void store_eight(char* panel, int row, int chunk, uint4 eight) const {
-    if constexpr (M::kPacked) {  // In the order of Product::widen_two_steps.
-      if (has_packed_queries()) eight = ptx::widen_e4m3_eight<M::kType>(eight.x, eight.y);
-      panel += chunk % 2 * 8;
-      *reinterpret_cast<uint2*>(panel + ptx::swizzled(row, chunk & ~1)) = {eight.x, eight.z};
-      *reinterpret_cast<uint2*>(panel + ptx::swizzled(row, chunk | 1)) = {eight.y, eight.w};
-    } else {
-      *reinterpret_cast<uint4*>(panel + ptx::swizzled(row, chunk)) = eight;
-    }
-  }
-
   [[nodiscard]] __device__ __forceinline__ Row own_row(const Item& item) const {
-    const int row = lesser(item.rows.begin + row_in(thread() % kRowThreads), item.rows.end - 1);
+    const int row = lesser(item.rows.begin + row_in(group_thread() % kRowThreads), item.rows.end - 1);
     const Query query = query_of(p_, item.sequence, p_.by_group.divide(row));
     return {query.visible, score_rule(p_, item.sequence.index, item.kv_head, query.position), -INFINITY};
   }
 
   __device__ __forceinline__ void store_dots(const typename Dots::Sums& dots, int rows) const {
-    const int key = thread() / 32 * 16 + thread() % 32 / 4;
-    auto* scores = M::get().scores[buffer_.index] + thread() % 4 * 2;
+    const int key = group_thread() / 32 * 16 + group_thread() % 32 / 4;
+    auto* scores = M::get().scores[buffer_.index] + group_thread() % 4 * 2;
 #pragma unroll
     for (int group = 0; group < M::kRows / 8; ++group) {
       if (8 * group >= rows) break;
@@ -138,8 +90,10 @@ class Scorer {
     }
   }
 
-  __device__ __forceinline__ static int row_in(int pass) { return pass * kPassRows + thread() / kRowThreads; }
-  __device__ __forceinline__ static int first_key() { return thread() % kRowThreads * 8; }
+  __device__ __forceinline__ static int row_in(int pass) {
+    return pass * kPassRows + group_thread() / kRowThreads;
+  }
+  __device__ __forceinline__ static int first_key() { return group_thread() % kRowThreads * 8; }
 
   struct alignas(16) Eight {
     float values[8];
