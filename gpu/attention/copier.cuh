@@ -199,13 +199,6 @@ class Copier {
     if (q.dtype == DType::e4m3) widen<Copy>(tile);
   }
 
-  /// The tensor cores read what cp.async wrote with no proxy fence: the barrier completes only once it has
-  /// landed.
-  __device__ __forceinline__ static void arrive_after_copies(ptx::Barrier& barrier) {
-    barrier.expect_copies();
-    arrive_as_warp(barrier);
-  }
-
   __device__ __forceinline__ static void wait_for_copies() {
     ptx::commit_copies();
     ptx::wait_copies<0>();

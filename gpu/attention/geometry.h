@@ -66,16 +66,15 @@ LOCKSTEP_HD constexpr Geometry geometry_of(HeadClass head_class) {
 /// Most calls use none of the rarer arguments that bear on a row's start and end. The kernel has a copy of
 /// both that is compiled knowing this.
 inline bool has_plain_rows(const AttentionProblem& p) {
-  return !p.mask_indptr && !p.tail_lens && p.chunk == 0 && p.temperature_len == 0 &&
-         p.sinks.data == nullptr && p.q_descale.data == nullptr && p.k_descale.data == nullptr &&
-         p.v_descale.data == nullptr;
+  return !p.mask_indptr && !p.tail_lens && p.temperature_len == 0 && p.sinks.data == nullptr &&
+         p.q_descale.data == nullptr && p.k_descale.data == nullptr && p.v_descale.data == nullptr;
 }
 
 /// Restates what has_plain_rows found, as constants.
 LOCKSTEP_HD AttentionProblem as_plain_rows(AttentionProblem p) {
   p.mask_indptr = p.tail_lens = {};
   p.key_part = KeyPart::all;
-  p.chunk = p.temperature_len = 0;
+  p.temperature_len = 0;
   p.sinks = {};
   p.q_descale = p.k_descale = p.v_descale = {};
   return p;

@@ -49,6 +49,13 @@ __device__ __forceinline__ void arrive_as_warp(ptx::Barrier& barrier) {
   if (ptx::kAllLanesArrive || ptx::elect_one()) barrier.arrive();
 }
 
+/// The tensor cores read what cp.async wrote with no proxy fence: the barrier completes only once it has
+/// landed.
+__device__ __forceinline__ void arrive_after_copies(ptx::Barrier& barrier) {
+  barrier.expect_copies();
+  arrive_as_warp(barrier);
+}
+
 /// Over the four threads that share a row.
 template <class Combine>
 __device__ __forceinline__ float across_row(float value, const Combine& combine) {

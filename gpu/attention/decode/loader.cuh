@@ -178,11 +178,6 @@ class Loader {
     }
   }
 
-  __device__ __forceinline__ static void arrive_after_copies(ptx::Barrier& barrier) {
-    barrier.expect_copies();
-    arrive_as_warp(barrier);
-  }
-
   const Params& params_;
   const AttentionProblem& p_;
   const Params& maps_;
