@@ -2,6 +2,7 @@
 
 #include "gpu/cuda_check.h"
 #include "gpu/metadata/reporter.cuh"
+#include "gpu/ptx/barrier.cuh"
 #include "gpu/rows/launch.h"
 
 namespace lockstep::gpu {
@@ -13,6 +14,7 @@ constexpr int kThreads = 256;
 template <class Op>
 __global__ void __launch_bounds__(kThreads, 4)
     rows_kernel(const __grid_constant__ Op op, int lanes_log2, Reporter reporter) {
+  ptx::release_next_kernel();  // Attention follows a store, and can plan meanwhile.
   const int64_t i = (int64_t{blockIdx.x} * kThreads + threadIdx.x) >> lanes_log2;
   const bool exists = i < op.rows();
   const typename Op::Row row = exists ? op.row(i, reporter) : typename Op::Row{};
