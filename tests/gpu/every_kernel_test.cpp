@@ -1,7 +1,9 @@
-// One small call for each instance of the larger kernels. A sanitizer is too slow to reach them all by
+// One small call for each instance of the kernels. A sanitizer is too slow to reach them all by
 // chance.
 #include "backend/attention.h"
+#include "backend/transforms.h"
 #include "property_tests/attention/draw/draw.h"
+#include "property_tests/metadata/op_inputs.h"
 #include "tests/attention/examples.h"
 #include "tests/gated_delta/support.h"
 
@@ -77,6 +79,21 @@ TEST_CASE("every gated delta kernel gives the CPU's bits", "[kernels][gpu]") {
   for (const DType type : {DType::bf16, DType::f16}) {
     const WuArgs args = props::make_w_u_args({.type = type, .lengths = {70}}, props::Rng(1));
     CHECK(same_bits(recompute_w_u_on(Device::cuda, args).w, recompute_w_u_on(Device::cpu, args).w));
+  }
+}
+
+TEST_CASE("every transform that takes no batch gives the CPU's outputs", "[kernels][gpu]") {
+  const props::serving::Model model{.page_size = 4, .context = 100, .topk = 2, .window = 5, .mapped = true};
+  for (const std::string_view op : transform_names()) {
+    if (props::serving::takes_batch(op)) continue;
+    props::Rng rng(1);
+    const Fields inputs = props::serving::op_inputs(op, model, {{70, 3}, {9, 9}}, rng);
+    const Fields on_gpu = transform_on(Device::cuda, op, inputs);
+    for (const auto& [name, field] : transform_on(Device::cpu, op, inputs)) {
+      INFO(op << ": " << name);
+      const auto* expected = std::get_if<Tensor>(&field);
+      if (expected != nullptr && *expected) CHECK(same_bits(tensor_field(on_gpu, name), *expected));
+    }
   }
 }
 

@@ -17,6 +17,8 @@ from .jobs import Finished, Job, run_together
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARDS = 4
+# Beside the shards, each topic gets one part in so many of --cases. They then take about as long.
+OTHER_SHARES = {"attention": 20, "backend": 20, "gated-delta": 50, "metadata": 20}
 SANITIZERS = ["memcheck", "racecheck", "initcheck"]
 # Under a sanitizer: tests that reach each of the larger kernels, and random cases for as long as time allows.
 SANITIZED_TESTS = {
@@ -25,6 +27,7 @@ SANITIZED_TESTS = {
     "bf16-decode": "every bf16 decode kernel*",
     "fp16-decode": "every fp16 decode kernel*",
     "delta": "every gated delta kernel*",
+    "ops": "every transform*",
     "plain": "any size and layout of a plain batch*",
     "moves": "an accepted path moves*",
 }
@@ -49,8 +52,8 @@ def bit_jobs(programs: Path, options: argparse.Namespace) -> list[Job]:
         name = f"attention-{shard}"
         share = ["--cases", options.cases, "--shard", f"{shard}/{SHARDS}", "--junit", f"{name}.xml"]
         jobs.append(Job(name, check(programs, options.seed, "attention/gpu-equals-cpu", *share), threads))
-    for topic in ["attention", "backend", "gated-delta", "metadata"]:
-        share = ["--cases", max(options.cases // 20, 1), "--junit", f"all-{topic}.xml"]
+    for topic, fraction in OTHER_SHARES.items():
+        share = ["--cases", max(options.cases // fraction, 1), "--junit", f"all-{topic}.xml"]
         # Another seed, or these would repeat the shards' first cases.
         jobs.append(Job(f"all-{topic}", check(programs, options.seed + 1, topic, *share), threads))
     tests: list[str | Path] = [programs / "lockstep_tests", "[gpu]"]
