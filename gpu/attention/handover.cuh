@@ -22,7 +22,7 @@ struct Handover {
                            {weights[4 * i], weights[4 * i + 1], weights[4 * i + 2], weights[4 * i + 3]});
     }
     state() = {softmax.open[0], softmax.open[1]};
-    ptx::named_hand_over<2 * kWarpgroup>(kWeightsFull + stage);
+    ptx::named_arrive<2 * kWarpgroup>(kWeightsFull + stage);
   }
 
   /// Leaves `softmax` as if it had taken the block, but for `closed`.

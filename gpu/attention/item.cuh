@@ -46,7 +46,7 @@ struct RingPosition {
 /// Arrives once for the whole warp.
 __device__ __forceinline__ void arrive_as_warp(ptx::Barrier& barrier) {
   __syncwarp();
-  if (ptx::kForRacecheck || ptx::elect_one()) barrier.arrive();
+  if (ptx::kAllLanesArrive || ptx::elect_one()) barrier.arrive();
 }
 
 /// The tensor cores read what cp.async wrote with no proxy fence: the barrier completes only once it has

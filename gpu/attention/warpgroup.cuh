@@ -35,7 +35,7 @@ struct Warpgroup {
 /// With no branch, which would keep the compiler from overlapping what is around it.
 __device__ __forceinline__ void release(Channel& channel, bool if_so = true) {
   __syncwarp();
-  if ((ptx::kForRacecheck || ptx::elect_one()) & if_so) channel.empty.arrive();
+  if ((ptx::kAllLanesArrive || ptx::elect_one()) & if_so) channel.empty.arrive();
 }
 
 }  // namespace lockstep::gpu::attention

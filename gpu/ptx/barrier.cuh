@@ -17,12 +17,12 @@ __device__ __forceinline__ bool elect_one() {
   return elected != 0;
 }
 
-/// compute-sanitizer's racecheck follows neither one lane that arrives for its warp nor bar.arrive, and would
-/// report every access that they order. In a build for it, all lanes arrive and named_hand_over waits.
+/// One lane arrives for its warp, after __syncwarp. compute-sanitizer's racecheck cannot follow that, and
+/// would report every access of the other lanes. So in a build for it, they arrive too.
 #ifdef LOCKSTEP_RACECHECK
-inline constexpr bool kForRacecheck = true;
+inline constexpr bool kAllLanesArrive = true;
 #else
-inline constexpr bool kForRacecheck = false;
+inline constexpr bool kAllLanesArrive = false;
 #endif
 
 /// An mbarrier in shared memory.
@@ -33,13 +33,13 @@ struct Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(this)), "r"(arrivals)
                  : "memory");
   }
-  __device__ __forceinline__ void init_for_warps(int warps) { init(kForRacecheck ? 32 * warps : warps); }
+  __device__ __forceinline__ void init_for_warps(int warps) { init(kAllLanesArrive ? 32 * warps : warps); }
   __device__ __forceinline__ void arrive() {
     asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(this)) : "memory");
   }
   /// For the other lanes, where an elected one arrives for the warp.
   __device__ __forceinline__ void stand_by() {
-    if constexpr (kForRacecheck) arrive();
+    if constexpr (kAllLanesArrive) arrive();
   }
   /// Arrives, and makes the phase wait for `bytes` of bulk copies too.
   __device__ __forceinline__ void arrive_expecting(int bytes) {
@@ -98,12 +98,6 @@ __device__ __forceinline__ bool named_any(int number, bool condition) {
       : "r"(static_cast<int>(condition)), "r"(number), "n"(kThreads)
       : "memory");
   return any != 0;
-}
-
-/// Arrives, for threads whose writes to shared memory the waiting ones will read.
-template <int kThreads>
-__device__ __forceinline__ void named_hand_over(int number) {
-  kForRacecheck ? named_sync<kThreads>(number) : named_arrive<kThreads>(number);
 }
 
 /// Orders ordinary shared-memory accesses before those of the tensor cores and the copy engine.

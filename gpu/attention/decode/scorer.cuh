@@ -65,7 +65,7 @@ class Scorer {
         weigh<1>(row, blocks);
       }
       ptx::fence_async_proxy();
-      ptx::named_hand_over<2 * kGroupThreads>(kWeightsFull + buffer_.index);
+      ptx::named_arrive<2 * kGroupThreads>(kWeightsFull + buffer_.index);
       buffer_.advance(2);
     } while (blocks.advance());
   }
